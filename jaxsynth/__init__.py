@@ -1,0 +1,43 @@
+"""Learn from real prices and volumes, and generate realistic synthetic markets by the million."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxsynth.api import fit as fit
+    from jaxsynth.api import load as load
+    from jaxsynth.engine.model import Model as Model
+    from jaxsynth.errors import DataError as DataError
+    from jaxsynth.errors import JaxsynthError as JaxsynthError
+    from jaxsynth.market.market import Market as Market
+    from jaxsynth.market.paths import Path as Path
+    from jaxsynth.market.paths import Paths as Paths
+    from jaxsynth.market.read import read as read
+    from jaxsynth.market.simulated import simulated_market as simulated_market
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that the command line starts without loading JAX or pandas.
+_EXPORTS = {
+    "DataError": "errors",
+    "JaxsynthError": "errors",
+    "Market": "market.market",
+    "Model": "engine.model",
+    "Path": "market.paths",
+    "Paths": "market.paths",
+    "fit": "api",
+    "load": "api",
+    "read": "market.read",
+    "simulated_market": "market.simulated",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'jaxsynth' has no attribute {name!r}")
+    return getattr(import_module(f"jaxsynth.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

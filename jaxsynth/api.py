@@ -1,0 +1,47 @@
+"""`fit` and `load`."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxsynth import models
+from jaxsynth.engine import fit as fitting
+from jaxsynth.engine import storage
+from jaxsynth.engine.model import Model
+from jaxsynth.errors import JaxsynthError, whole_number
+from jaxsynth.files import PathLike
+from jaxsynth.market.market import Market
+from jaxsynth.market.read import Source, read
+
+
+def fit(
+    data: Market | Source,
+    model: str = "comets-sv",
+    *,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Model:
+    """Learn a market.
+
+    Args:
+        data: A Market, or anything that `read` takes.
+        model: The kind of model.
+        seed: The same data, options and seed give the same model on the same device.
+        checkpoint: A folder in which training saves itself every few seconds, and on Ctrl-C.
+        resume: Continue from `checkpoint`, if it holds a run. `steps` may be larger than it was.
+        progress: Show a progress bar.
+        options: The model's own options, such as `steps`.
+    """
+    if resume and checkpoint is None:
+        raise JaxsynthError("resume=True needs the checkpoint= folder to resume from.")
+    kind = models.find(model)
+    market = data if isinstance(data, Market) else read(data)
+    method = fitting.configure(kind, market, options)
+    return fitting.fit(method, market, whole_number("seed", seed, 0, 2**31 - 1), checkpoint, resume, progress)
+
+
+def load(path: PathLike) -> Model:
+    """Open a saved model. No code in the file is run."""
+    return storage.load(Path(path).expanduser())

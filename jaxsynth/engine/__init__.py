@@ -1,0 +1,1 @@
+"""Written once for all models: training, rollout, chunking, devices and storage."""

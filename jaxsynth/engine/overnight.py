@@ -1,0 +1,102 @@
+"""Overnight moves, which are modelled apart from the bars of the day and put back into every model's paths.
+
+A move is the asset's usual overnight size, times a power of its recent volatility, times a correlated
+shock whose own scale is random: once for the market and once for the asset, as earnings are.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from scipy.signal import lfilter
+
+from jaxsynth.noise import ENGINE_STREAM, Noise
+from jaxsynth.stats.correlation import mixing, pairwise
+
+_ELASTICITY = 0.8
+_PRIOR_NIGHTS = 20
+
+
+class Overnight(NamedTuple):
+    size: Float[Array, " asset"]
+    mixing: Float[Array, "asset asset"]
+    tails: Float[Array, " 2"]
+    """The spread of the shock's log scale: the market's part, and each asset's own."""
+
+
+def _decay(bars_per_day: int) -> float:
+    """Recent volatility is that of about the last day."""
+    return 1 - 1 / max(bars_per_day, 10)
+
+
+def recent_level(returns: Float[Array, "time asset"], bars_per_day: int) -> Float[Array, " asset"]:
+    """The moving average of absolute standardised returns at the end of a history."""
+    weights = _decay(bars_per_day) ** jnp.arange(len(returns))[::-1, None] * jnp.isfinite(returns)
+    return ((weights * jnp.abs(jnp.nan_to_num(returns))).sum(0) + 1) / (weights.sum(0) + 1)
+
+
+def fit_overnight(
+    moves: Float[np.ndarray, "night asset"],
+    returns: Float[np.ndarray, "time asset"],
+    opens: Bool[np.ndarray, " time"],
+    scale: Float[np.ndarray, "slot asset"],
+) -> Overnight:
+    """Fit to real moves, given the standardised `returns` and their `scale`.
+
+    Nights are few, so every estimate leans on the other assets and on the day's own bars.
+    """
+    filtered = [
+        lfilter([1], [1, -_decay(len(scale))], x, axis=0)[np.flatnonzero(opens) - 1]
+        for x in (np.abs(np.nan_to_num(returns)), np.isfinite(returns))
+    ]
+    day = np.sqrt((scale**2).sum(0))
+    shocks = moves / day / ((filtered[0] + 1) / (filtered[1] + 1)) ** _ELASTICITY
+    seen = np.isfinite(shocks)
+    sizes = np.abs(np.nan_to_num(shocks))
+    pooled = (sizes.sum() + 0.5) / (seen.sum() + 1)
+    size = (sizes.sum(0) + _PRIOR_NIGHTS * pooled) / (seen.sum(0) + _PRIOR_NIGHTS)
+    sizes /= size
+
+    # A normal whose log scale has variance v has E[x^2] / E[|x|]^2 = (pi / 2) exp(v).
+    square = (np.minimum(sizes, 12) ** 2).sum() + _PRIOR_NIGHTS * 2.2
+    variance = np.clip(np.log(square / (seen.sum() + _PRIOR_NIGHTS) / (np.pi / 2)), 0, 0.8)
+    # Signs give a correlation that earnings do not swamp.
+    observed = (
+        np.sin(np.pi / 2 * pairwise(np.sign(shocks))) if len(shocks) else np.full((len(day),) * 2, np.nan)
+    )
+    prior = pairwise(np.clip(returns[:: max(len(returns) // 50_000, 1)], -5, 5))
+    known = np.isfinite(observed + prior) & ~np.eye(len(day), dtype=bool)
+    if known.any():
+        prior += (1 - prior) * (observed - prior)[known].mean() / max(1 - prior[known].mean(), 1e-3)
+    weight = len(shocks) / (len(shocks) + 10 * _PRIOR_NIGHTS)
+    correlation = np.where(known, weight * observed + (1 - weight) * prior, prior)
+    size = size * day / np.sqrt(2 / np.pi) / np.exp(variance / 2)
+    tails = np.sqrt(variance * np.array([0.5, 0.5]))
+    return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tails)))
+
+
+def draw_overnight(
+    overnight: Overnight,
+    level: Float[Array, "path asset"],
+    returns: Float[Array, "path time asset"],
+    opens: Bool[Array, "#path time"],
+    noise: Noise,
+    bars_per_day: int,
+) -> tuple[Float[Array, "path asset"], Float[Array, "path time asset"]]:
+    """The level after these standardised returns, and for each bar the move of the latest open."""
+    _, length, assets = returns.shape
+    nights = -(-length // bars_per_day)
+    count = jnp.cumsum(opens, 1)
+    # The position of each open, and then the end. The level at each is one weighted sum of what came before.
+    ends = (count[:, None] <= jnp.arange(nights + 1)[:, None]).sum(-1)
+    age = ends[..., None] - 1 - jnp.arange(length)
+    decay = _decay(bars_per_day)
+    weights = jnp.where(age >= 0, (1 - decay) * decay ** jnp.abs(age), 0)
+    levels = weights @ jnp.abs(returns) + decay ** ends[..., None] * level[:, None]
+
+    shock, own = noise.normals(ENGINE_STREAM, (nights, assets))
+    market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
+    scale = jnp.exp(overnight.tails[0] * market + overnight.tails[1] * own)
+    moves = overnight.size * (levels[:, :-1] + 1e-6) ** _ELASTICITY * scale * (shock @ overnight.mixing.T)
+    return levels[:, -1], jnp.take_along_axis(moves, jnp.maximum(count - 1, 0)[..., None], 1, mode="clip")

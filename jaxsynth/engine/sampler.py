@@ -1,0 +1,170 @@
+"""Running a request: compiled segments over chunks of paths, on every local device."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Int
+
+from jaxsynth import hardware
+from jaxsynth.engine import rollout
+from jaxsynth.engine.request import Origins, Request
+from jaxsynth.engine.rollout import Schedule, State, Weights
+from jaxsynth.market.features import Series
+from jaxsynth.models.protocol import Method
+from jaxsynth.noise import Noise
+
+T = TypeVar("T")
+
+TOLERANCE = 0.03
+"""The largest relative error against float32 that a faster backend may have."""
+
+_CPU_CHUNK_BYTES = 1 << 28
+_log = logging.getLogger("jaxsynth")
+_begin = jax.jit(rollout.begin, static_argnums=0)
+
+
+def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
+    """`map` on threads, running at most `workers` items ahead of its consumer."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        pending: deque = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@lru_cache(64)
+def _programs(method: Method, mesh: Mesh, shared_clock: bool) -> tuple[Callable, Callable]:
+    """Compiled `spread` and `segment`. Models of one shape share them."""
+    state = State(P(*[None] * (method.path_axis), "path"), P("path"))  # type: ignore[arg-type]
+    spread: Callable = partial(rollout.spread, method)
+    precision = "highest" if method.backend == "float32" else None
+
+    def segment(*arguments: Any) -> tuple[State, Series]:
+        with jax.default_matmul_precision(precision):
+            return rollout.segment(method, *arguments)
+
+    if mesh.size > 1:
+        noise, clock = Noise(P(), P("path"), P()), P() if shared_clock else P("path")  # type: ignore[arg-type]
+        sharded = partial(jax.shard_map, mesh=mesh, check_vma=False)
+        spread = sharded(spread, in_specs=(P(), P("path")), out_specs=state)
+        segment = sharded(
+            segment, in_specs=(P(), state, noise, clock, P(), P()), out_specs=(state, P("path"))
+        )
+    return jax.jit(spread), jax.jit(segment, compiler_options=hardware.compiler_options(mesh.devices.flat[0]))
+
+
+class Sampler:
+    """One backend of one model, with its weights on the devices."""
+
+    def __init__(self, method: Method, weights: Weights) -> None:
+        self.method = method
+        self.mesh = hardware.local_mesh()
+        self.device = self.mesh.devices.flat[0]
+        self.weights = self.replicated(weights._replace(params=method.pack(weights.params)))
+        self.length = rollout.segment_bars(method)
+
+    def replicated(self, tree: T) -> T:
+        return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+    @property
+    def workers(self) -> int:
+        """Chunks in flight: one for each core of a CPU; enough to hide transfers on an accelerator."""
+        return max(hardware.cores() // self.mesh.size, 1) if self.device.platform == "cpu" else 3
+
+    def chunk_size(self, total: int, bars: int) -> int:
+        """Paths in a chunk that keeps `bars` bars of each. Sizes are few, so that few are ever compiled."""
+        layout = self.method.layout
+        # A chunk is held about four times over: as segments, joined, as prices, and by its consumer.
+        path_bytes = 32 * layout.assets * (bars + self.length)
+        if self.device.platform == "cpu":
+            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / layout.assets)), -2, 2))
+            while size > 1 and size * path_bytes > _CPU_CHUNK_BYTES:
+                size //= 2
+        else:
+            memory = (self.device.memory_stats() or {}).get("bytes_limit", 8 << 30)
+            room = memory // (self.workers + 1) // (path_bytes + self.method.scratch_bytes)
+            wanted = 4 ** int(np.ceil(np.log(max(total / self.mesh.size, 256)) / np.log(4)))
+            size = min(wanted, 2 ** int(np.log2(max(room, 1))), 1 << 16)
+        return max(size, 1) * self.mesh.size
+
+    def begin(self, origins: Origins) -> State:
+        """The state at every origin."""
+        length = rollout.context_bars(self.method)
+
+        def one(origin: int) -> State:
+            return jax.device_get(_begin(self.method, self.weights, origins.window(origin, length)))
+
+        states = in_order(one, range(len(origins.ends)), self.workers)
+        return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
+
+    def segments(self, request: Request, states: State, rows: Int[np.ndarray, " path"]) -> Iterator[Series]:
+        """One chunk, a segment at a time. The last segment runs past the request's end."""
+        shared = len(request.times) == 1
+        spread, segment = _programs(self.method, self.mesh, shared)
+        origin = request.paths(rows)[0]
+        state = spread(states, origin.astype(np.int32))
+        noise = Noise.of(request.seed, 0)._replace(ids=request.noise_ids(rows))
+        block = self.method.block
+        for at in range(0, request.steps, self.length):
+            which = slice(None) if shared else origin
+            schedule = Schedule(*(x[which, at : at + self.length] for x in request.schedule))
+            blocks = np.int32(-(-min(self.length, request.steps - at) // block))
+            noise = noise._replace(block=np.uint32(at // block))
+            state, series = segment(self.weights, state, noise, schedule, request.drift, blocks)
+            yield series
+
+    def to_host(self, tree: T) -> T:
+        if self.device.platform == "gpu":  # Thirty times faster than a copy into ordinary memory.
+            tree = jax.tree.map(lambda x: jax.device_put(x, x.sharding.with_memory_kind("pinned_host")), tree)
+        return jax.tree.map(np.asarray, tree)
+
+
+def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler:
+    """The first of the method's backends that runs here and agrees with float32 on the probe."""
+    method = plain.method
+    backends = method.backends(plain.device)
+    if not backends:
+        return plain
+    states = plain.begin(probe.origins)
+    rows = np.arange(plain.chunk_size(1, probe.steps))
+
+    def features(sampler: Sampler) -> list[np.ndarray]:
+        real = jax.tree.map(lambda x: x[:, : probe.steps], next(sampler.segments(probe, states, rows)))
+        encoded = weights.scaling.encode(jax.device_get(real), probe.schedule.slots[:, : probe.steps])
+        return [
+            np.where(known, x, 0)
+            for x, known in zip(encoded, (True, weights.scaling.spread > 0), strict=True)
+            if x is not None
+        ]
+
+    expected = features(plain)
+    for backend in backends:
+        try:
+            sampler = Sampler(replace(method, backend=backend), weights)
+            pairs = zip(features(sampler), expected, strict=True)
+            error = np.max(
+                [np.linalg.norm(got - want) / (np.linalg.norm(want) + 1e-9) for got, want in pairs]
+            )
+        except Exception as failure:  # A kernel can fail in any layer of the compiler or the driver.
+            problem = f"failed here ({str(failure).strip().partition(chr(10))[0][:200]})"
+        else:
+            if error < TOLERANCE:
+                return sampler
+            problem = f"differs from float32 by {error:.1%} here"
+        _log.warning("The %s backend of %s %s, so a slower one is used.", backend, method.name, problem)
+    return plain

@@ -1,0 +1,54 @@
+"""What the devices at hand are good at."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh
+from numpy._core._multiarray_umath import __cpu_features__
+
+from jaxsynth.errors import JaxsynthError
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_mesh() -> Mesh:
+    """This process's devices, along one axis over which paths or windows are spread."""
+    return Mesh(np.array(jax.local_devices()), ("path",))
+
+
+def check_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse at once what the host cannot hold."""
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise JaxsynthError(
+            f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. {remedy}"
+        )
+
+
+def is_hopper(device: jax.Device) -> bool:
+    return device.platform == "gpu" and str(getattr(device, "compute_capability", "")).startswith("9.")
+
+
+def fast_operands(device: jax.Device) -> tuple[str, ...]:
+    """The 16-bit types that this device multiplies faster than float32, most precise first."""
+    if device.platform == "cpu":
+        return ("bfloat16",) if __cpu_features__.get("AVX512BF16") else ()
+    return ("float16", "bfloat16") if device.platform == "gpu" else ("bfloat16",)
+
+
+def compiler_options(device: jax.Device) -> dict[str, Any]:
+    """XLA leaves half of an AVX-512 register idle unless told otherwise."""
+    return {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
+
+
+def describe() -> str:
+    devices = jax.local_devices()
+    if devices[0].platform == "cpu":
+        return f"CPU, {cores()} cores"
+    return devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}"

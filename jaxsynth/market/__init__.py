@@ -1,0 +1,1 @@
+"""Tables in, sessions, repairs, features and their inverse, paths out."""

@@ -1,0 +1,121 @@
+"""A cleaned table of prices and volumes, with its session."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from jaxsynth.errors import DataError, listing
+from jaxsynth.market.session import Session
+
+
+class Repair(NamedTuple):
+    """One kind of change made while reading, and how often it was made."""
+
+    kind: str
+    number: int
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.number:,}): {self.detail}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Market:
+    """Real bars. Make one with `jaxsynth.read` or `Market.from_array`."""
+
+    prices: pd.DataFrame
+    """Time by symbol. NaN where a symbol has no bar; nothing is filled in."""
+    volumes: pd.DataFrame | None
+    session: Session
+    repairs: tuple[Repair, ...] = ()
+    excluded: tuple[tuple[Any, str], ...] = ()
+    """The time and symbol of each move that may be a split. Models do not learn from these."""
+    source: str = "the data"
+
+    @classmethod
+    def from_array(
+        cls,
+        prices: Float[ArrayLike, "time symbol"],
+        volumes: Float[ArrayLike, "time symbol"] | None = None,
+        *,
+        symbols: Sequence[str] | None = None,
+        times: ArrayLike | None = None,
+    ) -> "Market":
+        """A market from arrays. Without `times` it is undated, and is sampled by `steps`."""
+        from jaxsynth.market.read import from_arrays
+
+        return from_arrays(prices, volumes, symbols, times)
+
+    @property
+    def symbols(self) -> list[str]:
+        return list(self.prices.columns)
+
+    @property
+    def times(self) -> pd.Index:
+        return self.prices.index
+
+    def __len__(self) -> int:
+        return len(self.prices)
+
+    def __getitem__(self, rows: slice) -> "Market":
+        """A range of bars by position, on the same session."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError("A Market takes a range of rows, as in market[:1000]. For symbols, use select.")
+        volumes = None if self.volumes is None else self.volumes.iloc[rows]
+        return replace(self, prices=self.prices.iloc[rows], volumes=volumes)
+
+    def __repr__(self) -> str:
+        span = f" from {self.times[0]} to {self.times[-1]}" if len(self) else ""
+        return f"<Market: {len(self.symbols)} symbols, {len(self):,} bars{span}; {self.session}>"
+
+    def select(self, symbols: Sequence[str]) -> "Market":
+        """These symbols alone, in this order."""
+        symbols = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
+        if missing := [symbol for symbol in symbols if symbol not in self.prices]:
+            raise DataError(f"{self.source} lacks {listing(missing)}; it has {listing(self.symbols)}.")
+        volumes = None if self.volumes is None else self.volumes[symbols]
+        return replace(self, prices=self.prices[symbols], volumes=volumes)
+
+    def count_before(self, time: Any) -> int:
+        """The number of bars before a time, or before a row number in undated data."""
+        try:
+            if self.session.dated:
+                if isinstance(time, int | float | np.number) or pd.isna(pd.Timestamp(time)):
+                    raise ValueError
+                time = self.session.label(pd.DatetimeIndex([pd.Timestamp(time)]))[0]
+            else:
+                time = int(time)
+        except (TypeError, ValueError):
+            form = "a time such as 2018-04-10 or '2018-04-10 12:00'" if self.session.dated else "a row number"
+            raise DataError(f"Cannot read {time!r} as {form}.") from None
+        return int((self.times < time).sum())
+
+    def split(self, at: Any) -> tuple["Market", "Market"]:
+        """The bars before a time, and the rest. A fraction splits at the nearest start of a day."""
+        if isinstance(at, float):
+            if not 0 < at < 1:
+                raise DataError(f"The fraction to split at must lie between 0 and 1, not {at}.")
+            starts = np.flatnonzero(np.diff(self.session.locate(self.times)[0])) + 1
+            row = round(at * len(self))
+            row = int(starts[np.abs(starts - row).argmin()]) if len(starts) else row
+        else:
+            row = self.count_before(at)
+        if not 0 < row < len(self):
+            raise DataError(
+                f"Splitting at {at} leaves one side empty: {self.source} runs from "
+                f"{self.times[0]} to {self.times[-1]}."
+            )
+        return self[:row], self[row:]
+
+    def tail(self, bars: int) -> "Market":
+        """The last bars. A symbol that is missing from the first of them takes its latest earlier price."""
+        first = max(len(self) - bars, 0)
+        tail = self[first:]
+        prices = tail.prices.copy()
+        prices.iloc[0] = self.prices.iloc[: first + 1].ffill().iloc[-1]
+        return replace(tail, prices=prices, volumes=None if tail.volumes is None else tail.volumes.copy())

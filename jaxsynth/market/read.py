@@ -1,0 +1,145 @@
+"""`read`: from files or a DataFrame to a Market."""
+
+import glob
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxsynth.errors import DataError, listing
+from jaxsynth.files import PathLike
+from jaxsynth.market import repairs, tables
+from jaxsynth.market.hours import learn_session
+from jaxsynth.market.market import Market, Repair
+from jaxsynth.market.session import Session
+from jaxsynth.market.splits import Splits, adjust_splits
+
+Source = PathLike | pd.DataFrame | pd.Series
+
+_log = logging.getLogger("jaxsynth")
+
+
+def read(
+    source: Source,
+    *,
+    calendar: str | None = None,
+    symbols: Sequence[str] | None = None,
+    splits: Splits = "auto",
+    date_format: str | None = None,
+    session: Session | None = None,
+    quiet: bool = False,
+) -> Market:
+    """Read prices, and volumes if there are any, from a long or wide table.
+
+    Args:
+        source: A CSV or Parquet file, a folder or glob of them, or a DataFrame.
+        calendar: An `exchange_calendars` name, such as "XNYS". Generated paths then skip its holidays.
+        symbols: The symbols to keep. The default is all.
+        splits: "auto" finds unadjusted splits, "none" trusts the prices, and a list of
+            `(symbol, date, new shares per old share)` adjusts exactly those.
+        date_format: A `strftime` layout, for dates that are ambiguous.
+        session: The session to read the bars on. The default is learned from the timestamps.
+        quiet: Do not log the repairs. They are in `Market.repairs` either way.
+    """
+    if isinstance(source, pd.DataFrame | pd.Series):
+        name = str(getattr(source, "name", None) or "asset") if isinstance(source, pd.Series) else "asset"
+        label = "the DataFrame"
+        parts = [tables.rows(pd.DataFrame(source).rename(columns={0: name}), label, name, date_format)]
+    elif isinstance(source, str | os.PathLike):
+        label = str(source)
+        parts = [tables.rows(tables.load(f), str(f), _stem(f), date_format) for f in _files(Path(source))]
+    else:
+        raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
+    if len({str(part["time"].dt.tz) for part in parts}) > 1:
+        raise DataError(f"The files of {label} are in different time zones.")
+    rows = pd.concat(parts, ignore_index=True)
+    if symbols is not None:
+        symbols = [symbols] if isinstance(symbols, str) else list(symbols)
+        present = rows["symbol"].unique()
+        if missing := [symbol for symbol in symbols if symbol not in present]:
+            raise DataError(f"{label} lacks {listing(missing)}; it has {listing(present)}.")
+        rows = rows[rows["symbol"].isin(symbols)]
+    market = _clean(rows, label, calendar, session, splits, quiet)
+    return market if symbols is None else market.select(symbols)
+
+
+def from_arrays(
+    prices: ArrayLike, volumes: ArrayLike | None, symbols: Sequence[str] | None, times: ArrayLike | None
+) -> Market:
+    """See `Market.from_array`."""
+    if np.ndim(prices) not in (1, 2) or not np.size(prices):
+        raise DataError(f"Prices must have shape (time, symbol), not {np.shape(prices)}.")
+    if volumes is not None and np.shape(volumes) != np.shape(prices):
+        raise DataError(f"Volumes have shape {np.shape(volumes)}, but prices have {np.shape(prices)}.")
+    length, width = np.reshape(prices, (np.shape(prices)[0], -1)).shape
+    names = [f"S{i}" for i in range(width)] if symbols is None else [str(symbol) for symbol in symbols]
+    if len(names) != width or len(set(names)) != width:
+        raise DataError(f"The prices have {width} columns, which need as many distinct symbols.")
+    index = pd.RangeIndex(length) if times is None else pd.DatetimeIndex(times).as_unit("us")
+    if len(index) != length or index.hasnans:
+        raise DataError(f"The prices have {length} rows, which need as many times.")
+    rows = pd.DataFrame(
+        {"time": index[np.tile(np.arange(length), width)], "symbol": np.repeat(names, length)}
+    )
+    for field, values in (("price", prices), ("volume", volumes)):
+        if values is not None:
+            table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
+            rows[field] = np.concatenate(
+                [tables.numbers(table[n], "the array", field == "price") for n in names]
+            )
+    return _clean(rows, "the array", None, None, "auto", False)
+
+
+def _stem(file: Path) -> str:
+    """The file's name without its table and compression endings, so that BRK.B.csv.gz is BRK.B."""
+    return file.stem if Path(file.stem).suffix.lower() != ".csv" else Path(file.stem).stem
+
+
+def _files(path: Path) -> list[Path]:
+    path = path.expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        endings = {".csv", *tables.PARQUET}
+        files = [f for f in path.iterdir() if endings & {s.lower() for s in f.suffixes} and f.name[0] != "."]
+    else:
+        files = [Path(name) for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]
+    if not files:
+        raise FileNotFoundError(
+            f"{path} has no CSV or Parquet files." if path.is_dir() else f"No such file: {path}"
+        )
+    return sorted(files)
+
+
+def _clean(
+    rows: pd.DataFrame,
+    source: str,
+    calendar: str | None,
+    session: Session | None,
+    splits: Splits,
+    quiet: bool,
+) -> Market:
+    """Apply every repair in turn, and tell the user once."""
+    made: list[Repair] = []
+    if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][rows["price"].notna()].unique())):
+        made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
+    rows = repairs.collapse_duplicates(rows[rows["price"].notna()], made)
+    if rows.empty:
+        raise DataError(f"{source} has no prices.")
+    try:
+        session = session or learn_session(pd.Index(rows["time"].unique()).sort_values(), calendar)
+        market = repairs.on_session(rows, session, source, made)
+    except DataError as error:
+        raise DataError(f"{source}: {error}") from None
+    for repair in (repairs.drop_empty_volumes, repairs.blank_filled_bars, repairs.trim_half_days):
+        market = repair(market, made)
+    market = adjust_splits(market, splits, made)
+    repairs.count_gaps(market, made)
+    if made and not quiet:
+        _log.warning("Repairs made to %s:\n%s", source, "\n".join(f"  {repair}" for repair in made))
+    return replace(market, repairs=tuple(made))

@@ -1,0 +1,152 @@
+"""Repairs to real bars. Each appends what it did to `made`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from jaxsynth.errors import DataError, listing
+from jaxsynth.market.market import Market, Repair
+from jaxsynth.market.session import Session
+
+MOST_CELLS = 500_000_000
+"""The limit on bars times symbols."""
+
+
+def collapse_duplicates(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
+    """Keep one row for each time and symbol: the last in the source."""
+    repeated = rows.duplicated(["time", "symbol"], keep=False)
+    if not repeated.any():
+        return rows
+    twins = rows[repeated]
+    exact = twins.duplicated(keep="last")
+    conflicts = twins[~exact][twins[~exact].duplicated(["time", "symbol"], keep="last")]
+    if exact.any():
+        symbols = listing(twins["symbol"][exact].unique())
+        made.append(Repair("duplicate rows", int(exact.sum()), f"exact repeats in {symbols}; collapsed"))
+    if len(conflicts):
+        first = f"{conflicts['symbol'].iloc[0]} at {conflicts['time'].iloc[0]}"
+        made.append(Repair("conflicting rows", len(conflicts), f"the last row wins; the first is {first}"))
+    return rows.drop(exact.index[exact].union(conflicts.index))
+
+
+def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> Market:
+    """Lay rows out as time by symbol, without those that fall outside the session."""
+    codes, stamps = pd.factorize(rows["time"])
+    days, slots = session.locate(session.label(stamps) if session.dated else stamps)
+    regular = slots[codes] >= 0
+    if not regular.any():
+        raise DataError(f"No row falls on the session ({session}).")
+    if not regular.all():
+        detail = f"outside the regular session; dropped, the first at {rows['time'][~regular].min()}"
+        made.append(Repair("irregular rows", int((~regular).sum()), detail))
+    rows = rows[regular].assign(time=(days * session.bars_per_day + slots)[codes[regular]])
+    row, bars = pd.factorize(rows["time"], sort=True)
+    column, symbols = pd.factorize(rows["symbol"])
+    if len(np.unique(days)) * session.bars_per_day * len(symbols) > MOST_CELLS:
+        raise DataError(f"Bars times symbols is over the limit of {MOST_CELLS:,}. Use fewer, or longer bars.")
+    # Distinct timestamps can share a bar: two times on one date in daily data, say.
+    keep = ~pd.Index(row * len(symbols) + column).duplicated(keep="last")
+    if not keep.all():
+        made.append(Repair("rows sharing a bar", int((~keep).sum()), "the last row wins"))
+    times = session.times(*np.divmod(bars.to_numpy(), session.bars_per_day))
+
+    def table(field: str) -> pd.DataFrame:
+        values = np.full((len(times), len(symbols)), np.nan)
+        values[row[keep], column[keep]] = rows[field].to_numpy()[keep]
+        return pd.DataFrame(values, times, pd.Index(symbols, name="symbol"))
+
+    return Market(table("price"), table("volume") if "volume" in rows else None, session, source=source)
+
+
+def drop_empty_volumes(market: Market, made: list[Repair]) -> Market:
+    """Currency feeds write zeros where they have no volumes."""
+    if market.volumes is None or (market.volumes > 0).any(axis=None):
+        return market
+    made.append(Repair("empty volumes", len(market.symbols), "every volume is zero or empty; read as none"))
+    return replace(market, volumes=None)
+
+
+def _blank(market: Market, cells: Bool[np.ndarray, "time symbol"]) -> Market:
+    prices = market.prices.mask(cells)
+    rows = prices.notna().any(axis=1)
+    volumes = None if market.volumes is None else market.volumes.mask(cells)[rows]
+    return replace(market, prices=prices[rows], volumes=volumes)
+
+
+def blank_filled_bars(market: Market, made: list[Repair]) -> Market:
+    """Blank runs of one price that are too long to be quiet trading: filled halts, holidays or pasts."""
+    filled = np.zeros(market.prices.shape, bool)
+    for column, symbol in enumerate(market.symbols):
+        rows = np.flatnonzero(market.prices[symbol].notna())
+        starts = np.flatnonzero(np.diff(market.prices[symbol].to_numpy()[rows], prepend=np.nan) != 0)
+        lengths = np.diff(starts, append=len(rows))
+        if len(starts) < 10:
+            continue
+        # Were repeats independent, a run this long would turn up in one market out of a million.
+        repeat = np.clip((lengths > 1).mean(), 0.01, 0.99)
+        longest = max(10, np.log(1e-6 / len(starts)) / np.log(repeat))
+        run = np.repeat(np.arange(len(starts)), lengths)
+        # A real run keeps its first bar. A run at the very start was filled backwards, from its last.
+        real = np.where(run == 0, lengths[0] - 1, starts[run]) == np.arange(len(rows))
+        stale = lengths[run] > longest
+        if market.volumes is not None and (volumes := market.volumes[symbol].to_numpy()[rows]).any():
+            # Changing volume shows that a run was really traded.
+            same = np.diff(volumes, prepend=np.nan) == 0
+            stale &= ~(volumes > 0) | same | np.roll(same, -1)
+        filled[rows, column] = stale & ~real
+    if not filled.any():
+        return market
+    symbols = listing(np.array(market.symbols)[filled.any(0)])
+    made.append(
+        Repair("filled-in bars", int(filled.sum()), f"long runs of one price in {symbols}; read as missing")
+    )
+    return _blank(market, filled)
+
+
+def _listed(market: Market) -> Bool[np.ndarray, "time symbol"]:
+    """True from each symbol's first price to its last."""
+    seen = market.prices.notna().to_numpy()
+    return np.logical_or.accumulate(seen) & np.logical_or.accumulate(seen[::-1])[::-1]
+
+
+def trim_half_days(market: Market, made: list[Repair]) -> Market:
+    """Find days that close early, and drop the stray prints after their close."""
+    days, slots = market.session.locate(market.times)
+    dates, day = np.unique(days, return_inverse=True)
+    size = market.session.bars_per_day
+    if len(dates) < 3 or size < 4:
+        return market
+    coverage = np.zeros((len(dates), size))
+    coverage[day, slots] = market.prices.notna().sum(axis=1) / _listed(market).sum(1)
+    # The close is the bar after which under a third of the usual symbols print.
+    close = np.cumsum(coverage - coverage.mean(0) / 3, axis=1).argmax(1)
+    early = (close < 0.9 * size - 1) & (close > 0.2 * size)
+    early[-1] = False  # The data may simply end in mid-session.
+    if not early.any():
+        return market
+    stray = market.prices.notna().to_numpy() & (early[day] & (slots > close[day]))[:, None]
+    detail = f"{listing(dates[early].astype('datetime64[D]'), 5)}; {stray.sum():,} later prints dropped"
+    made.append(Repair("half days", int(early.sum()), detail))
+    return _blank(market, stray)
+
+
+def count_gaps(market: Market, made: list[Repair]) -> None:
+    """Report late listings, early ends and missing bars. Nothing is filled in: models skip them."""
+    days, slots = market.session.locate(market.times)
+    day = np.unique(days, return_inverse=True)[1]
+    position = day * market.session.bars_per_day + slots
+    seen = market.prices.notna().to_numpy()
+    first, last = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0)
+    for kind, rows, odd in (
+        ("late listings", first, day[first] > 0),
+        ("early ends", last, day[last] < day[-1]),
+    ):
+        if odd.any():
+            cases = [f"{market.symbols[i]} at {market.times[rows[i]]}" for i in np.flatnonzero(odd)]
+            made.append(
+                Repair(kind, len(cases), f"{listing(cases, 5)}; the other symbols keep all their bars")
+            )
+    if missing := int((position[last] - position[first] + 1 - seen.sum(0)).sum()):
+        made.append(Repair("missing bars", missing, "gaps, halts and short days; left out of training"))

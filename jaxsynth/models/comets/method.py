@@ -1,0 +1,232 @@
+"""Wasserstein training and autoregressive rollout of the published networks."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxsynth.errors import JaxsynthError
+from jaxsynth.hardware import fast_operands
+from jaxsynth.market.features import Series
+from jaxsynth.models.comets.networks import Critic, Generator
+from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
+from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
+from jaxsynth.noise import Noise
+from jaxsynth.stats.correlation import pearson
+
+
+class Data(NamedTuple):
+    real: Window
+    starts: Starts
+
+
+class State(NamedTuple):
+    generator: PyTree
+    critic: PyTree
+    spectral: PyTree
+    generator_optimiser: optax.OptState
+    critic_optimiser: optax.OptState
+
+
+def _channels(series: Series) -> Float[Array, "*batch time channel"]:
+    return jnp.concatenate([x for x in series if x is not None], -1)
+
+
+@dataclass(frozen=True)
+class Comets(Trained):
+    """One step is `critic_updates` updates of the critic, then `generator_updates` of the generator."""
+
+    name = "comets"
+    features = "range"
+    path_axis = 1
+    validate_every = 20
+
+    steps: int = 400
+    past: int = 390
+    future: int = 150
+    batch_size: int = 128
+    alpha: float = 1.0
+    dropout: float = 0.2
+    generator_updates: int = 4
+    critic_updates: int = 1
+    generator_rate: float = 1e-4
+    critic_rate: float = 3e-4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dropout >= 1 or self.past + self.future < 4 or self.future < 2:
+            raise JaxsynthError("comets needs dropout below 1, future of at least 2, and past + future of 4.")
+
+    @classmethod
+    def defaults(cls, layout: Layout) -> dict[str, Any]:
+        """A day's past for minute bars, as published; at least 60 bars otherwise."""
+        past = int(np.clip(layout.bars_in(390), 60, 390))
+        return {"past": past, "future": past * 5 // 13}
+
+    @property
+    def block(self) -> int:
+        return self.future
+
+    @property
+    def context(self) -> int:
+        return self.past
+
+    @property
+    def cache_paths(self) -> int:
+        return max(1600 // self.past, 1)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 16 * self.past * max(128, 2 * self.layout.assets)
+
+    @property
+    def least_bars(self) -> int:
+        return 2 * (self.past + self.future)
+
+    @property
+    def generator(self) -> Generator:
+        return Generator(self.layout, self.future, self.dropout, jnp.dtype(self.backend))
+
+    @property
+    def critic_network(self) -> Critic:
+        return Critic(self.layout, self.alpha, self.dropout)
+
+    def _optimisers(self) -> list[optax.GradientTransformation]:
+        return [optax.rmsprop(r, 0.99, eps_in_sqrt=False) for r in (self.generator_rate, self.critic_rate)]
+
+    def prepare(self, real: Window) -> Data:
+        observed = np.isfinite(real.series.returns).any(1)
+        return Data(real, choose_starts(observed, self.past, self.future))
+
+    def _windows(self, data: Data, starts: Array) -> Window:
+        return data.real.take(starts - self.past, self.past + self.future)
+
+    def init(self, key: PRNGKeyArray, data: Data) -> State:
+        generator_key, critic_key = jax.random.split(key)
+        window = self._windows(data, data.starts.training[:1])
+        past, future = jnp.split(jnp.nan_to_num(_channels(window.series)), [self.past], 1)
+        slots = window.slots[:, : self.past].T
+        generator = self.generator.init(generator_key, past.swapaxes(0, 1), 0.0 * slots, slots)["params"]
+        critic = self.critic_network.init(critic_key, past, future, window.slots)
+
+        def power_iteration(_: Array, spectral: PyTree) -> PyTree:
+            variables = {"params": critic["params"], "batch_stats": spectral}
+            updated = self.critic_network.apply(
+                variables, past, future, window.slots, mutable=["batch_stats"]
+            )
+            return updated[1]["batch_stats"]
+
+        # Flax's first estimate of each spectral norm is far too small.
+        spectral = lax.fori_loop(0, 15, power_iteration, critic["batch_stats"])
+        optimisers = [
+            o.init(p) for o, p in zip(self._optimisers(), (generator, critic["params"]), strict=True)
+        ]
+        return State(generator, critic["params"], spectral, *optimisers)
+
+    def batch(self, key: PRNGKeyArray, data: Data) -> Window:
+        """Windows shaped (batch, update, time, ...): every update in a step has its own."""
+        updates = self.critic_updates + self.generator_updates
+        windows = self._windows(data, draw(key, data.starts.training, self.batch_size * updates))
+        return jax.tree.map(lambda x: x.reshape(self.batch_size, updates, *x.shape[1:]), windows)
+
+    def _real_and_fake(
+        self, generator: PyTree, window: Window, key: PRNGKeyArray, train: bool
+    ) -> list[Array]:
+        """The past, the real future and a generated one. What is missing from one is zero in both futures."""
+        noise_key, dropout_key = jax.random.split(key)
+        past, future = jnp.split(_channels(window.series), [self.past], 1)
+        past = jnp.nan_to_num(past)
+        slots = window.slots[:, : self.past].T
+        z = jax.random.normal(noise_key, slots.shape)
+        rngs = {"dropout": dropout_key} if train else {}
+        fake: Any = self.generator.apply({"params": generator}, past.swapaxes(0, 1), z, slots, rngs=rngs)
+        return [past, jnp.nan_to_num(future), jnp.where(jnp.isnan(future), 0, fake.swapaxes(0, 1))]
+
+    def train_step(self, state: State, batch: Window, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        generator_optimiser, critic_optimiser = self._optimisers()
+
+        def update_critic(state: State, inputs: tuple[Window, PRNGKeyArray]) -> tuple[State, Array]:
+            window, (fake_key, dropout_key) = inputs[0], jax.random.split(inputs[1])
+            past, real, fake = self._real_and_fake(state.generator, window, fake_key, True)
+
+            def loss(critic: PyTree) -> tuple[Array, PyTree]:
+                both = map(jnp.concatenate, ([past, past], [real, fake], [window.slots] * 2))
+                variables = {"params": critic, "batch_stats": state.spectral}
+                scores, updated = self.critic_network.apply(
+                    variables, *both, mutable=["batch_stats"], rngs={"dropout": dropout_key}
+                )
+                return scores[len(real) :].mean() - scores[: len(real)].mean(), updated["batch_stats"]
+
+            (value, spectral), gradient = jax.value_and_grad(loss, has_aux=True)(state.critic)
+            updates, optimiser = critic_optimiser.update(gradient, state.critic_optimiser)
+            critic = optax.apply_updates(state.critic, updates)
+            return state._replace(critic=critic, spectral=spectral, critic_optimiser=optimiser), value
+
+        def update_generator(state: State, inputs: tuple[Window, PRNGKeyArray]) -> tuple[State, Array]:
+            window, (fake_key, dropout_key) = inputs[0], jax.random.split(inputs[1])
+
+            def loss(generator: PyTree) -> Array:
+                past, _, fake = self._real_and_fake(generator, window, fake_key, True)
+                variables = {"params": state.critic, "batch_stats": state.spectral}
+                rngs = {"dropout": dropout_key}
+                scores: Any = self.critic_network.apply(variables, past, fake, window.slots, rngs=rngs)
+                return -scores.mean()
+
+            value, gradient = jax.value_and_grad(loss)(state.generator)
+            updates, optimiser = generator_optimiser.update(gradient, state.generator_optimiser)
+            generator = optax.apply_updates(state.generator, updates)
+            return state._replace(generator=generator, generator_optimiser=optimiser), value
+
+        keys = jax.random.split(key, self.critic_updates + self.generator_updates)
+        inputs = jax.tree.map(lambda x: x.swapaxes(0, 1), batch), keys
+        first = self.critic_updates
+        state, critic_losses = lax.scan(update_critic, state, jax.tree.map(lambda x: x[:first], inputs))
+        state, generator_losses = lax.scan(update_generator, state, jax.tree.map(lambda x: x[first:], inputs))
+        return state, {"critic": critic_losses.mean(), "generator": generator_losses.mean()}
+
+    def validate(self, state: State, data: Data, key: PRNGKeyArray) -> Metrics:
+        """The paper's cross-correlation distance, plus the error in each channel's mean and spread."""
+        window = self._windows(data, spaced(data.starts.validation, 128))
+        _, real, fake = self._real_and_fake(state.generator, window, key, False)
+        distance = ((pearson(real).mean(0) - pearson(fake).mean(0)) ** 2).mean()
+        size = real.std((0, 1)) + 1e-3
+        errors = (real.mean((0, 1)) - fake.mean((0, 1))) / size, (real.std(1) - fake.std(1)).mean(0) / size
+        return {"validation": distance + 0.1 * jnp.square(jnp.stack(errors)).mean(), "correlation": distance}
+
+    def finish(self, state: State, data: Data, key: PRNGKeyArray) -> PyTree:
+        """Also measures the generator's own drift, which `advance` takes out of what it shows."""
+        params = {
+            "generator": state.generator,
+            "critic": {"params": state.critic, "batch_stats": state.spectral},
+            "drift": jnp.zeros(self.layout.assets),
+        }
+        noise = Noise(jax.random.bits(key, (2,)), jnp.arange(64, dtype=jnp.uint32), jnp.uint32(0))
+        run = jax.jit(self.free_run, static_argnums=4)
+        paths = run(params, data.real, spaced(data.starts.training, 64), noise, 24 * self.future)
+        return {**params, "drift": paths.series.returns.mean((0, 1))}
+
+    def backends(self, device: jax.Device) -> tuple[str, ...]:
+        return fast_operands(device)
+
+    def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
+        return jnp.nan_to_num(_channels(history.series))
+
+    def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Series]:
+        z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),), axis=1))[: self.past]
+        slots = (clock[:, 0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
+        future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots)
+        returns, volumes = jnp.split(future.swapaxes(0, 1), [self.layout.assets], -1)
+        block = Series(returns - params["drift"], volumes if self.layout.volumes else None)
+        return jnp.concatenate([carry, future])[-self.past :], block
+
+    def critic(self, params: PyTree, past: Series, future: Series, clock: Clock) -> Float[Array, " path"]:
+        """Higher is more realistic. `clock` covers the past and the future."""
+        parts = [jnp.nan_to_num(_channels(series)) for series in (past, future)]
+        slots = jnp.broadcast_to(clock, (len(parts[0]), clock.shape[1]))
+        scores: Any = self.critic_network.apply(params["critic"], *parts, slots)
+        return scores

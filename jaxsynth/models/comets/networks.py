@@ -1,0 +1,129 @@
+"""The published generator and critic."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxsynth.models.layers import TimeEmbedding, leaky
+from jaxsynth.models.protocol import Layout
+from jaxsynth.stats.correlation import pearson, upper
+
+WIDTHS = (32, 64, 128, 64, 32, 16)
+"""The widths of all temporal blocks but the last, which has the data's channels."""
+
+_small = nn.initializers.normal(0.01)
+
+
+def _dropout(x: Array, rate: float, module: nn.Module) -> Array:
+    """Dropout if the module was given a "dropout" key. Each random word serves four values."""
+    if not rate or not module.has_rng("dropout"):
+        return x
+    keep = round(256 * (1 - rate))
+    words = jax.random.bits(module.make_rng("dropout"), (*x.shape[:-1], -(-x.shape[-1] // 4)), jnp.uint32)
+    draws = lax.bitcast_convert_type(words, jnp.uint8).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
+    return jnp.where(draws < keep, x * (256 / keep), 0) if keep < 256 else x
+
+
+class TemporalBlock(nn.Module):
+    """Twice a causal convolution of kernel 2, beside a 1x1 projection of the input.
+
+    Time comes first, so that a convolution is two matrix products and a shift of whole rows. The noise
+    channel has weights of its own, which keeps the products at the layers' round widths.
+    """
+
+    width: int
+    dilation: int
+    dropout: float
+    dtype: Any
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "time path channel"], z: Float[Array, "time path"]
+    ) -> Float[Array, "time path width"]:
+        steps, paths, channels = x.shape
+        first = self.param("first", _small, (2, channels, self.width))
+        second = self.param("second", _small, (2, self.width, self.width))
+        skip = self.param("skip", _small, (channels, self.width))
+        noise = self.param("noise", _small, (3, self.width))
+        bias = self.param("bias", nn.initializers.zeros, (3, self.width))
+
+        def dot(a: Array, b: Array) -> Array:
+            return jnp.dot(a.astype(self.dtype), b.astype(self.dtype), preferred_element_type=jnp.float32)
+
+        def delayed(a: Array) -> Array:
+            rows = min(self.dilation, steps) * paths
+            return lax.pad(a, 0.0, [(rows, -rows, 0), (0, 0, 0)])
+
+        x, z = x.reshape(-1, channels), z.reshape(-1, 1)
+        h = delayed(dot(x, first[0])) + dot(x, first[1]) + delayed(z) * noise[0] + z * noise[1] + bias[0]
+        h = _dropout(leaky(h), self.dropout, self)
+        h = _dropout(leaky(delayed(dot(h, second[0])) + dot(h, second[1]) + bias[1]), self.dropout, self)
+        return leaky(h + dot(x, skip) + z * noise[2] + bias[2]).reshape(steps, paths, self.width)
+
+
+class Generator(nn.Module):
+    """From past bars and one channel of noise to future bars. Channels are all returns, then all volumes."""
+
+    layout: Layout
+    future: int
+    dropout: float = 0.2
+    dtype: Any = jnp.float32
+    """The type of the matrix products' operands. Sums are always float32."""
+
+    @nn.compact
+    def __call__(
+        self,
+        past: Float[Array, "time path channel"],
+        z: Float[Array, "time path"],
+        slots: Int[Array, "time #path"],
+    ) -> Float[Array, "future path channel"]:
+        steps, paths, channels = past.shape
+        z = z + TimeEmbedding(self.layout, 1, name="time")(slots)[..., 0]
+        x = past
+        for index, width in enumerate((*WIDTHS, channels)):
+            x = TemporalBlock(width, 2**index, self.dropout, self.dtype, name=f"block{index}")(x, z)
+        kernel = self.param(
+            "kernel", nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform"), (self.future, steps)
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.future, 1))
+        operands = kernel.astype(self.dtype), x.reshape(steps, -1).astype(self.dtype)
+        y = (jnp.dot(*operands, preferred_element_type=jnp.float32) + bias).reshape(
+            self.future, paths, channels
+        )
+        return jnp.where(jnp.arange(channels) < self.layout.assets, y, jnp.tanh(y))
+
+
+class Critic(nn.Module):
+    """Realism, plus `alpha` times a linear score of the future's correlations."""
+
+    layout: Layout
+    alpha: float = 1.0
+    dropout: float = 0.2
+
+    @nn.compact
+    def __call__(
+        self,
+        past: Float[Array, "batch past channel"],
+        future: Float[Array, "batch future channel"],
+        slots: Int[Array, "batch time"],
+    ) -> Float[Array, " batch"]:
+        def normalised(layer: nn.Module, x: Array) -> Array:
+            return nn.SpectralNorm(layer)(x, update_stats=self.is_mutable_collection("batch_stats"))
+
+        time = TimeEmbedding(self.layout, 1, name="time")(slots)
+        x = jnp.concatenate([jnp.concatenate([past, future], 1), time], -1)
+        for index in range(3):
+            x = _dropout(leaky(normalised(nn.Conv(16, (3,)), x)), self.dropout, self)
+            if index < 2:
+                x = x[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2, 16).max(2)
+        x = x.reshape(len(x), -1)
+        for width in (1024, 512, 256):
+            x = _dropout(leaky(normalised(nn.Dense(width), x)), self.dropout, self)
+        score = normalised(nn.Dense(1), x)
+        if future.shape[-1] > 1:
+            score += self.alpha * normalised(nn.Dense(1, name="correlation"), upper(pearson(future)))
+        return score[:, 0]

@@ -1,0 +1,189 @@
+"""From the memory to the next patch's expected volatility, volume and correlation, by quasi-likelihood."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
+
+from jaxsynth.models.comets_sv.memory import Memory, Patches
+from jaxsynth.models.protocol import Layout
+
+MOST_PERSISTENCE = 0.995
+FLOOR = 0.05
+REACH = 1.5
+"""The most that the bounded part of a forecast can add to it."""
+
+_MOST_ROWS = 250_000
+
+
+class Outlook(NamedTuple):
+    size: Float[Array, "asset path"]
+    """The log of the expected absolute return."""
+    volume: Float[Array, "asset path"] | None
+    stress: Float[Array, " path"]
+    """The log of the factor by which the market's share of each move is raised."""
+
+
+def levels(memory: Memory) -> Float[Array, "series scale asset path"]:
+    return jnp.stack([x for x in (jnp.log(memory.size + FLOOR), memory.volume) if x is not None])
+
+
+def signals(
+    memory: Memory, level: Float[Array, "series scale asset path"]
+) -> Float[Array, "signal asset path"]:
+    """Differences between neighbouring time scales, and recent signed moves. All vanish in a steady market."""
+    trends = (level[:, :-1] - level[:, 1:]).reshape(-1, *level.shape[2:])
+    return jnp.concatenate([trends, memory.signed / (memory.size[len(memory.size) // 2] + FLOOR)])
+
+
+def togetherness(memory: Memory) -> Float[Array, "scale path"]:
+    """How large the market's moves are, beside those of its assets."""
+    return jnp.log((memory.common[:, 0] + FLOOR) / (memory.size.mean(1) + FLOOR))
+
+
+def phases(slots: Int[Array, " path"], bars_per_day: int) -> Float[Array, "3 path"]:
+    """The time of day as the forecast sees it: always, the first minutes, and the morning."""
+    elapsed = slots / bars_per_day
+    return jnp.stack([jnp.ones_like(elapsed), jnp.exp(-40 * elapsed), jnp.exp(-6 * elapsed)])
+
+
+class Forecast(nn.Module):
+    """A contraction plus a bounded term, so that no weights can make a rollout diverge.
+
+    The market's level, and each asset's distance from it, are each a weighted mean over the time scales
+    with positive weights that sum to less than 1. Everything else passes through tanh.
+    """
+
+    layout: Layout
+
+    @nn.compact
+    def __call__(self, memory: Memory, slots: Int[Array, " #path"]) -> Outlook:
+        def zeros(name: str, *shape: int) -> Array:
+            return self.param(name, nn.initializers.zeros, shape)
+
+        def typical(name: str, value: Any) -> Array:
+            return self.variable("typical", name, value).value
+
+        level = levels(memory)
+        level -= typical("level", lambda: level.mean(-1, keepdims=True))
+        series, scales, assets, _ = level.shape
+        signal = signals(memory, level)
+        signal *= typical("signal", lambda: 1 / (signal.std((1, 2), keepdims=True) + 0.01))
+        together = togetherness(memory)
+        together -= typical("together", lambda: together.mean(-1, keepdims=True))
+        market_level, market_signal = level.mean(2), signal.mean(1)
+
+        persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1))
+        market_weights, own_weights = persistence * nn.softmax(4 * zeros("mixture", 2, series, scales))
+        loading = zeros("loading", series, assets, 1)
+        market = (market_weights[..., None] * market_level).sum(1)[:, None] * (
+            1 + loading - loading.mean(1, keepdims=True)
+        )
+        own = (own_weights[..., None, None] * (level - market_level[:, :, None])).sum(1)
+
+        phase = phases(slots, self.layout.bars_per_day)
+        by_time = zeros("by_time", 2, series, len(signal), len(phase)) @ phase
+        by_asset = zeros("by_asset", series, len(signal), assets, 1)
+        bounded = ((by_time[0][:, :, None] + by_asset) * signal).sum(1) + (by_time[1] * market_signal).sum(1)[
+            :, None
+        ]
+        expected = zeros("bias", series, assets, 1) + market + own + REACH * jnp.tanh(0.1 * bounded / REACH)
+
+        drivers = jnp.concatenate([0.1 * market_signal, market_level[0], together])
+        stress = zeros("stress", len(drivers)) @ drivers + zeros("stress_by_time", len(phase)) @ phase
+        return Outlook(expected[0], expected[1] if series > 1 else None, jnp.tanh(stress))
+
+
+def residuals(patches: Patches, outlook: Outlook) -> Patches:
+    """What the forecast leaves for the generator to explain."""
+    returns = jnp.where(
+        jnp.isnan(patches.returns),
+        jnp.nan,
+        jnp.nan_to_num(patches.returns) * jnp.exp(-outlook.size)[..., None],
+    )
+    if patches.volumes is None or outlook.volume is None:
+        return Patches(returns, None)
+    return Patches(returns, patches.volumes - outlook.volume[..., None])
+
+
+def fit_forecast(forecast: Forecast, memory: Memory, patches: Patches, slots: Int[Array, " path"]) -> PyTree:
+    """The forecast's variables, from real patches and the memory before each."""
+    count = min(len(slots), max(_MOST_ROWS // forecast.layout.assets, 500))
+    rows = np.sort(np.random.default_rng(0).permutation(len(slots))[:count])
+    return _fit(forecast, memory, patches, slots, rows)
+
+
+@partial(jax.jit, static_argnums=0)
+def _fit(forecast: Forecast, memory: Memory, patches: Patches, slots: Array, rows: Array) -> PyTree:
+    memory, slots = jax.tree.map(lambda x: x[..., rows], (memory, slots))
+    patches = jax.tree.map(lambda x: x[:, rows], patches)
+    variables = forecast.init(jax.random.key(0), memory, slots)
+
+    def mean_and_share(x: Array) -> tuple[Array, Array]:
+        return jnp.nan_to_num(jnp.nanmean(x, -1)), jnp.isfinite(x).mean(-1)
+
+    size, share = mean_and_share(jnp.abs(patches.returns))
+    # The market's absolute return, with volatility taken out by the recent average.
+    steadied = patches.returns / (memory.size[2, ..., None] + FLOOR)
+    common, common_share = mean_and_share(jnp.abs(jnp.nanmean(steadied, 0)))
+    overall, _ = mean_and_share(jnp.nanmean(jnp.abs(steadied), 0))
+    explained = jnp.minimum((common.sum() / overall.sum()) ** 2, 1)
+    assets, bars = len(size), patches.returns.shape[-1]
+
+    def loss(params: PyTree) -> Array:
+        outlook: Any = forecast.apply({**variables, "params": params}, memory, slots)
+        # Each term is about a log-likelihood, which sets how much the priors below count.
+        ratio = size * jnp.exp(-outlook.size)
+        total = (
+            1.5
+            * bars**0.7
+            * (
+                share
+                * (jnp.where(ratio > 8, 8 + 8 * jnp.log(jnp.maximum(ratio, 8) / 8), ratio) + outlook.size)
+            ).sum()
+        )
+        if patches.volumes is not None:
+            volume, weight = mean_and_share(patches.volumes)
+            errors = (weight * (volume - outlook.volume) ** 2).sum()
+            total += weight.sum() / 2 * jnp.log(errors + 1e-6)
+        boost = jnp.exp(2 * outlook.stress)
+        expected = jnp.sqrt(explained * boost / (1 + (boost - 1) * explained))
+        total += (
+            4
+            * bars
+            * (common_share * overall * (common / (overall + 1e-6) / expected + jnp.log(expected))).sum()
+        )
+        # Assets move together, so a row says less about a shared weight than about an asset's own.
+        shared = 1 + 0.2 * (assets - 1)
+        for name, spread in _PRIORS.items():
+            total += (
+                (1 if name in ("by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
+            )
+        return total / size.size
+
+    steps = 300
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.04, steps), 0.9, 0.99)
+
+    def step(_: Array, state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        updates, optimiser_state = optimiser.update(jax.grad(loss)(state[0]), state[1])
+        return optax.apply_updates(state[0], updates), optimiser_state
+
+    params = lax.fori_loop(0, steps, step, (variables["params"], optimiser.init(variables["params"])))[0]
+    return {**variables, "params": params}
+
+
+_PRIORS = {
+    "persistence": 0.3,
+    "mixture": 0.3,
+    "loading": 0.1,
+    "by_time": 0.2,
+    "by_asset": 0.06,
+    "stress": 0.3,
+    "stress_by_time": 0.3,
+}

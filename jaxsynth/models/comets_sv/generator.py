@@ -1,0 +1,144 @@
+"""The generator: from noise to a patch of bars around the forecast.
+
+A return is a volatility times a correlated shock whose sign nothing else depends on. So returns have no
+drift and no autocorrelation, and are full-rank across assets, whatever the weights.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsynth.models.comets_sv.forecast import Outlook
+from jaxsynth.models.comets_sv.memory import Patches
+from jaxsynth.models.layers import TimeEmbedding, leaky
+from jaxsynth.models.protocol import Layout
+from jaxsynth.noise import Noise
+
+HIDDEN = 64
+"""Hidden units in a patch: bars times channels."""
+MEAN_SIZE = float(np.sqrt(2 / np.pi))
+
+Weights = dict[str, Any]
+Texture = Callable[[Weights, Noise], tuple[Float[Array, "asset path bar"], Float[Array, "asset path bar"]]]
+
+
+def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "input*bar output*bar"]:
+    """A causal convolution over one patch, as the matrix that applies it in a single product."""
+    bars, inputs, outputs = kernel.shape
+    shifts = np.stack([np.eye(bars, k=lag, dtype=np.float32) for lag in range(bars)])
+    return jnp.einsum("lio,lst->isot", kernel, shifts, precision="highest").reshape(
+        inputs * bars, outputs * bars
+    )
+
+
+def texture(
+    weights: Weights, noise: Noise
+) -> tuple[Float[Array, "asset path bar"], Float[Array, "asset path bar"]]:
+    """Returns and volumes at unit level: a causal convolutional network over correlated shocks.
+
+    This is most of the work, and does not depend on the past. `kernels.texture` is its fused twin.
+    """
+    assets, bars = len(weights["gains"]), len(weights["skip"]) // 2
+    shock, pulse = (
+        (mixing @ z.reshape(assets, -1)).reshape(z.shape)
+        for mixing, z in zip(weights["bar_mixing"], noise.normals(0, (assets, bars), axis=1), strict=True)
+    )
+    size = jnp.abs(shock) - MEAN_SIZE
+    inputs = jnp.concatenate([size, pulse], -1)
+    outputs = (
+        leaky(inputs @ weights["first"] + weights["embedding"][:, None]) @ weights["second"]
+        + inputs @ weights["skip"]
+    )
+    gains = weights["gains"].T[..., None, None]
+    volatility = outputs[..., :bars] + gains[0] * size + gains[1] * pulse
+    return shock * jnp.exp(volatility), gains[2] * outputs[..., bars:] + gains[3] * size + gains[4] * pulse
+
+
+def generate(
+    weights: Weights, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"], texture: Texture = texture
+) -> Patches:
+    """One patch for each path, from `Generator.weights`. `slots` is the time of its first bar."""
+    returns, volumes = texture(weights, noise)
+    assets, _, bars = returns.shape
+
+    # News moves a whole patch's volatility and volume, by more at some times of day.
+    news, flow = (
+        m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,), axis=1), strict=True)
+    )
+    news, flow = (
+        z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True)
+    )
+    loadings, amplitude = weights["loadings"].T[..., None], weights["amplitude"][slots].T
+    size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news
+
+    # Bursts hit every asset in the same bar, and hit their common move hardest.
+    burst, mood = noise.normals(2, (bars,))
+    strength = weights["burst"]
+    boost = jnp.exp(outlook.stress[:, None] + strength[0] * burst + strength[1] * mood[:, :1])
+    returns += weights["beta"][:, None, None] * ((boost - 1) * returns.mean(0))
+    variance = 1 + (jnp.exp(2 * outlook.stress) - 1) * weights["explained"][:, None]
+    returns *= (jnp.exp(size) / jnp.sqrt(variance))[..., None] * jnp.exp(strength[2] * burst)
+    if outlook.volume is None:
+        return Patches(returns, None)
+    level = outlook.volume + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
+    return Patches(returns, volumes + level[..., None] + loadings[5][..., None] * burst)
+
+
+class Generator(nn.Module):
+    """Weights are shared across assets but for embeddings, loadings and correlations.
+
+    The "fixed" collection holds what is measured on the data: starting correlations, each asset's beta
+    to the mean return, and the share of its variance which that explains.
+    """
+
+    layout: Layout
+    patch: int
+
+    def __call__(self, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Patches:
+        return generate(self.weights(), outlook, noise, slots)
+
+    @nn.compact
+    def weights(self) -> Weights:
+        """The parameters as dense arrays. They do not depend on the input, so sampling makes them once."""
+        assets, width = self.layout.assets, max(HIDDEN // self.patch, 2)
+        fixed = self.variables["fixed"]
+
+        def around(name: str, start: Any, *shape: int) -> Array:
+            return jnp.asarray(start) + self.param(name, nn.initializers.zeros, shape)
+
+        def by_asset(name: str, start: list[float]) -> Array:
+            return around(name, start, len(start)) + around(f"{name}_by_asset", 0, assets, len(start))
+
+        def convolution(name: str, spread: float, inputs: int, outputs: int) -> Array:
+            kernel = self.param(name, nn.initializers.normal(spread), (self.patch, inputs, outputs))
+            return convolution_matrix(kernel * (0.5 / (0.5 + np.arange(self.patch)))[:, None, None] ** 0.7)
+
+        def mixing(name: str) -> Array:
+            rows = fixed[name] + around(name, 0, 2, assets, assets) * min(0.5, 2 / assets**0.5)
+            return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
+
+        bias = self.param("bias", nn.initializers.normal(0.7), (width,)) + around(
+            "embedding", 0, assets, width
+        )
+        time = TimeEmbedding(self.layout, 2, name="time")(jnp.arange(self.layout.bars_per_day))
+        spread = fixed["volume_spread"][:, None]
+        return {
+            "bar_mixing": mixing("bar_mixing"),
+            "first": convolution("first", 0.7, 2, width),
+            "embedding": jnp.repeat(bias, self.patch, 1),
+            "second": convolution("second", 0.05, width, 2) * (4 / width) ** 0.5,
+            "skip": convolution("skip", 0.02, 2, 2),
+            "gains": by_asset("gains", [0, 0.1, 1, 0.4, 0.8]) * jnp.where(np.arange(5) < 2, 1, spread),
+            "patch_mixing": mixing("patch_mixing"),
+            "skew": around("skew", 0.2, 2),
+            "loadings": by_asset("loadings", [0.15, 0.15, 0, 0.2, 0.2, 0.05])
+            * jnp.where(np.arange(6) < 2, 1, spread),
+            "amplitude": jnp.exp(0.3 * time),
+            "burst": around("burst", 0.1, 3),
+            "beta": fixed["beta"],
+            "explained": fixed["explained"],
+        }

@@ -1,0 +1,87 @@
+"""The summary of the past: moving averages over patches of bars, at several time scales."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxsynth.market.features import Series
+
+Rates = Float[np.ndarray, " scale"]
+
+
+class Patches(NamedTuple):
+    """Bars in the generator's layout. For real data, the path axis runs over consecutive patches."""
+
+    returns: Float[Array, "asset path bar"]
+    volumes: Float[Array, "asset path bar"] | None
+
+    @classmethod
+    def cut(cls, series: Series, patch: int) -> "Patches":
+        """One real series as patches, the last of which ends with it."""
+        return cls(*jax.tree.map(lambda x: x[len(x) % patch :].T.reshape(x.shape[1], -1, patch), series))
+
+
+class Memory(NamedTuple):
+    """Averages of absolute returns, volumes, signed returns and the market's absolute return."""
+
+    size: Float[Array, "scale asset path"]
+    volume: Float[Array, "scale asset path"] | None
+    signed: Float[Array, "scale asset path"]
+    common: Float[Array, "scale 1 path"]
+
+
+def _observed(patches: Patches, mean=jnp.mean) -> Memory:  # type: ignore[no-untyped-def]
+    """The values that `Memory` averages, bar by bar."""
+    market = mean(patches.returns, 0, keepdims=True)
+    return Memory(jnp.abs(patches.returns), patches.volumes, patches.returns, jnp.abs(market))
+
+
+def update(memory: Memory, patches: Patches, rates: Rates) -> Memory:
+    """Take in one complete patch for each path."""
+    return jax.tree.map(
+        lambda old, new: old + rates[:, None, None] * (new.mean(-1) - old), memory, _observed(patches)
+    )
+
+
+def remember(patches: Patches, rates: Rates) -> tuple[Memory, Memory]:
+    """The memory after consecutive real patches, without a path axis, and the memory before each.
+
+    A missing bar leaves an average where it was, so halts are not remembered as calm. Where the past is
+    short, an average covers what there is. With complete data this tends to `update`.
+    """
+
+    def average(values: Array, neutral: float) -> tuple[Array, Array]:
+        share = jnp.isfinite(values).mean(-1)
+        means = jnp.nan_to_num(values).mean(-1) / jnp.maximum(share, 1e-6)
+
+        def step(
+            state: tuple[Array, Array], inputs: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            (level, weight), (mean, share) = state, inputs
+            rate = rates[:, None] * share
+            weight = weight + rate * (1 - weight)
+            return (level + rate / weight * (mean - level), weight), level
+
+        level = jnp.full((len(rates), len(values)), neutral, jnp.float32)
+        (last, _), before = lax.scan(
+            step, (level, jnp.ones_like(level) * rates[:, None] / 4), (means.T, share.T)
+        )
+        return last, jnp.moveaxis(before, 0, -1)
+
+    observed = _observed(patches, _mean_of_seen)
+    pairs = [
+        (None, None) if x is None else average(x, n) for x, n in zip(observed, (1, 0, 0, 0.6), strict=True)
+    ]
+    return Memory(*(pair[0] for pair in pairs)), Memory(*(pair[1] for pair in pairs))  # type: ignore[arg-type]
+
+
+def _mean_of_seen(x: Array, axis: int, keepdims: bool) -> Array:
+    """`nanmean`, with a gradient that stays finite where nothing was seen."""
+    count = jnp.isfinite(x).sum(axis, keepdims=keepdims)
+    return jnp.where(
+        count > 0, jnp.nan_to_num(x).sum(axis, keepdims=keepdims) / jnp.maximum(count, 1), jnp.nan
+    )

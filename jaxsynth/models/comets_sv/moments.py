@@ -1,0 +1,68 @@
+"""Statistics of forecast residuals that the generator is held to, beside the critic's score."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxsynth.models.comets_sv.forecast import phases
+from jaxsynth.models.comets_sv.memory import Patches
+
+Moments = dict[str, Array]
+
+
+def moments(patches: Patches, slots: Int[Array, " path"], bars_per_day: int) -> Moments:
+    """Means over patches, for each asset or pair. Missing bars are zero, in generated patches too."""
+    z, u = patches
+    size = jnp.abs(z)
+    bounded = z / jnp.sqrt(1 + z**2 / 100)
+    found: dict[str, Float[Array, "..."]] = {
+        "size": size.mean((1, 2)),
+        "root": jnp.sqrt(size + 0.2).mean((1, 2)),
+        "square": (bounded**2).mean((1, 2)),
+        "tail": jax.nn.relu(size - 4).mean((1, 2)),
+        "returns together": _products(bounded),
+    }
+    market = bounded.mean(0)
+    found |= {"market size": jnp.abs(market).mean(), "market tail": jax.nn.relu(jnp.abs(market) - 2).mean()}
+    levels = {"size": jnp.abs(bounded) - 1}
+    if u is not None:
+        levels["volume"] = u
+        found |= {
+            "volume": u.mean((1, 2)),
+            "volume square": (u**2).mean((1, 2)),
+            "volume size": jnp.abs(u).mean((1, 2)),
+            "volume skew": (u * jnp.abs(u)).mean((1, 2)),
+            "volume with size": (u * levels["size"]).mean((1, 2)),
+        }
+    for name, x in levels.items():
+        found[f"{name} together"] = _products(x)
+    if z.shape[-1] == 1:
+        return found
+
+    means = {name: x.mean(-1) for name, x in levels.items()}
+    phase = phases(slots, bars_per_day)
+    for name, x in levels.items():
+        found[f"{name} of patches together"] = _products(means[name])
+        found[f"{name} of patches skew"] = (means[name] * jnp.abs(means[name])).mean(1)
+        found[f"{name} of patches by time"] = phase @ (means[name] ** 2).mean(0) / len(slots)
+        for other, y in levels.items():
+            found[f"{name} with {other} of patches"] = (means[name] * means[other]).mean(1)
+            for lag in (1, 2, 5) if other == name else (1,):
+                if lag < z.shape[-1]:
+                    found[f"{name} after {other} at {lag}"] = (x[..., lag:] * y[..., :-lag]).mean((1, 2))
+    return found
+
+
+def _products(x: Float[Array, "asset ..."]) -> Float[Array, "asset asset"]:
+    x = x.reshape(len(x), -1)
+    return x @ x.T / x.shape[1]
+
+
+def distance(first: Moments, second: Moments, target: Moments, spread: Moments) -> Float[Array, ""]:
+    """The mean squared error of a generator's moments, in units of their noise.
+
+    Multiplying the errors of two independent batches keeps a batch's own noise out of it. Squaring one
+    batch's error would reward a generator for being too tame.
+    """
+    terms = [((first[k] - target[k]) * (second[k] - target[k]) / spread[k] ** 2).mean() for k in target]
+    return jnp.stack(terms).mean()

@@ -1,0 +1,205 @@
+"""What a generative method must supply. The engine does the rest."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from jaxsynth.errors import JaxsynthError, whole_number
+from jaxsynth.market.features import Features, Series
+from jaxsynth.market.market import Market
+from jaxsynth.noise import Noise
+
+Metrics = dict[str, Float[Array, ""]]
+Clock = Int[Array, "#path time"]
+"""Each bar's slot in its day. The path axis has length 1 where all paths share their times."""
+
+
+class Layout(NamedTuple):
+    """What a method knows of its market before it sees any data."""
+
+    assets: int
+    volumes: bool
+    bars_per_day: int = 1
+    bar_seconds: int = 0
+
+    @classmethod
+    def of(cls, market: Market) -> "Layout":
+        return cls(
+            len(market.symbols), market.volumes is not None, market.session.bars_per_day, market.session.bar
+        )
+
+    def bars_in(self, minutes: int) -> int:
+        """The number of whole bars in so many minutes, and at least 1."""
+        return max(1, 60 * minutes // self.bar_seconds) if self.bars_per_day > 1 else 1
+
+
+class Window(NamedTuple):
+    """Consecutive real bars, in a method's features."""
+
+    series: Series
+    slots: Int[Array, "*batch time"]
+
+    def take(self, starts: Int[Array, " batch"], length: int) -> "Window":
+        """A batch of shorter windows, cut on the device."""
+        return jax.tree.map(
+            lambda x: jax.vmap(lambda i: lax.dynamic_slice_in_dim(x, i, length))(starts), self
+        )
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A kind of model with its options: a hashable bundle of pure functions, which holds no weights.
+
+    Subclasses are frozen dataclasses whose extra fields are the keywords of `jaxsynth.fit`.
+    """
+
+    name: ClassVar[str]
+    features: ClassVar[Features] = "seasonal"
+    ticks: ClassVar[bool] = False
+    """Whether the smallest generated returns become exact zeros."""
+    path_axis: ClassVar[int] = 0
+    """The axis on which `advance` expects the paths, in every array of the carry."""
+
+    layout: Layout
+    backend: str = field(default="float32", kw_only=True)
+    """How `advance` computes. The engine picks one of `backends`; it is not an option."""
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if type(option.default) is int:
+                object.__setattr__(self, option.name, whole_number(option.name, value))
+            elif type(option.default) is float and not (
+                isinstance(value, int | float) and 0 <= value < jnp.inf
+            ):
+                raise JaxsynthError(f"{option.name} must be a number of at least 0, not {value!r}.")
+
+    @classmethod
+    def defaults(cls, layout: Layout) -> dict[str, Any]:
+        """The defaults of options that depend on the bar size."""
+        return {}
+
+    def options(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("layout", "backend")}
+
+    @property
+    @abstractmethod
+    def block(self) -> int:
+        """The bars that one `advance` makes."""
+
+    @property
+    def context(self) -> int:
+        """The bars of history that `start` reads."""
+        return 1
+
+    @property
+    def cache_paths(self) -> int:
+        """How many 30-asset paths a CPU core advances at once without leaving its cache."""
+        return 16
+
+    @property
+    def scratch_bytes(self) -> int:
+        """About how much device memory `advance` needs for one path."""
+        return 64 * self.block * self.layout.assets
+
+    @property
+    def least_bars(self) -> int:
+        """The shortest training data that will do."""
+        return 30
+
+    @abstractmethod
+    def prepare(self, real: Window) -> PyTree:
+        """Whatever needs no training loop. Without one, the result is the parameters."""
+
+    @abstractmethod
+    def start(self, params: PyTree, history: Window) -> PyTree:
+        """One path's carry, from `context` bars. A shorter history is padded in front with NaN."""
+
+    @abstractmethod
+    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Series]:
+        """The next `block` bars of a batch of paths, shaped (path, time, asset), and the new carry."""
+
+    def backends(self, device: jax.Device) -> tuple[str, ...]:
+        """Faster ways to `advance` on this device, best first. Each is checked against float32 before use."""
+        return ()
+
+    def pack(self, params: PyTree) -> PyTree:
+        """The parameters as `advance` wants them under this backend. Runs once, outside `jit`."""
+        return params
+
+    def spread(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
+        """A carry for `advance`, from results of `start` stacked on axis 0 and each path's choice of them."""
+        return jax.tree.map(lambda x: jnp.moveaxis(x[origins], 0, self.path_axis), carries)
+
+    def unroll(
+        self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock, blocks: Array | None = None
+    ) -> tuple[PyTree, Series]:
+        """`advance` over a clock that is a whole number of blocks long.
+
+        If `blocks` is given, only that many are made and the rest is zero. That is not differentiable.
+        """
+
+        def body(index: Array, state: tuple[PyTree, Series]) -> tuple[PyTree, Series]:
+            at = index * self.block
+            slots = lax.dynamic_slice_in_dim(clock, at, self.block, 1)
+            carry, block = self.advance(params, state[0], noise.later(index), slots)
+            return carry, jax.tree.map(
+                lambda x, y: lax.dynamic_update_slice_in_dim(x, y, at, 1), state[1], block
+            )
+
+        empty = jnp.zeros((len(noise.ids), clock.shape[1], self.layout.assets))
+        count = clock.shape[1] // self.block if blocks is None else blocks
+        return lax.fori_loop(0, count, body, (carry, Series(empty, empty if self.layout.volumes else None)))
+
+    def free_run(
+        self, params: PyTree, real: Window, starts: Int[Array, " path"], noise: Noise, bars: int
+    ) -> Window:
+        """Paths that continue the training data from just before each of `starts`."""
+        carries = lax.map(lambda end: self.start(params, history_before(real, end, self.context)), starts)
+        length = -(-bars // self.block) * self.block
+        clock = (real.slots[starts, None] + jnp.arange(length)) % self.layout.bars_per_day
+        series = self.unroll(params, self.spread(carries, jnp.arange(len(starts))), noise, clock)[1]
+        return jax.tree.map(lambda x: x[:, :bars], Window(series, clock))
+
+
+@dataclass(frozen=True)
+class Trained(Method):
+    """A method with a training loop. `prepare` returns its training data."""
+
+    validate_every: ClassVar[int] = 100
+
+    steps: int = 1000
+
+    @abstractmethod
+    def init(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
+        """The training state: weights, optimisers and whatever else `train_step` changes."""
+
+    @abstractmethod
+    def batch(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
+        """One step's windows."""
+
+    @abstractmethod
+    def train_step(self, state: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Metrics]:
+        """One step. It must not depend on `steps`, so that a finished run can be taken further."""
+
+    @abstractmethod
+    def validate(self, state: PyTree, data: PyTree, key: PRNGKeyArray) -> Metrics:
+        """Measures on windows that `batch` never draws. The state with the lowest "validation" is kept."""
+
+    @abstractmethod
+    def finish(self, state: PyTree, data: PyTree, key: PRNGKeyArray) -> PyTree:
+        """The parameters to save, as nested dicts of arrays."""
+
+
+def history_before(real: Window, end: Array | int, length: int) -> Window:
+    """The `length` bars before position `end`, padded in front with NaN."""
+    rows = end - length + jnp.arange(length)
+    series = jax.tree.map(
+        lambda x: jnp.where(rows[:, None] >= 0, x[jnp.maximum(rows, 0)], jnp.nan), real.series
+    )
+    return Window(series, real.slots[jnp.maximum(rows, 0)])

@@ -1,0 +1,40 @@
+"""Which windows of the training data are for training, and which for validation."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+
+class Starts(NamedTuple):
+    training: Int[Array, " window"]
+    validation: Int[Array, " held"]
+
+
+def choose_starts(observed: Bool[np.ndarray, " time"], past: int, future: int) -> Starts:
+    """Where the futures of windows may start.
+
+    One stretch in eight is held out, spread over the whole period so that no regime is lost to training.
+    No training future overlaps a validation future, unless the data is too short to hold any out.
+    """
+    starts = np.arange(past, len(observed) - future + 1)
+    seen = np.concatenate([[0], np.cumsum(observed)])
+    seen = seen[starts + future] - seen[starts]
+    starts = starts[seen >= seen.max() / 2]
+    stretch = max(2 * future, len(observed) // 64)
+    first, last = ((starts - past + offset) // stretch % 8 == 3 for offset in (0, future - 1))
+    training, validation = starts[~first & ~last], starts[first & last]
+    if not len(training) or not len(validation):
+        training = validation = starts
+    return Starts(jnp.asarray(training, jnp.int32), jnp.asarray(validation, jnp.int32))
+
+
+def draw(key: PRNGKeyArray, starts: Int[Array, " window"], count: int) -> Int[Array, " count"]:
+    return starts[jax.random.randint(key, (count,), 0, len(starts))]
+
+
+def spaced(starts: Int[Array, " window"], count: int) -> Int[Array, " count"]:
+    """`count` starts, evenly spread."""
+    return starts[np.linspace(0, len(starts) - 1, count).round().astype(int)]

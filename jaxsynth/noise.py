@@ -1,0 +1,92 @@
+"""Gaussian noise that is a function of the seed, the path, the block and the position alone.
+
+Nothing depends on how paths are grouped into chunks or spread over devices. The functions use only
+operations that GPU kernels have too, so a kernel draws the same numbers as plain XLA.
+"""
+
+from collections.abc import Sequence
+from math import factorial, pi, prod
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, UInt32
+
+Key = tuple[UInt32[Array, ""], UInt32[Array, ""]]
+
+ENGINE_STREAM = 1 << 16
+"""Streams from here up are the engine's. Models number theirs from 0."""
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_SINE = [(-1) ** k / factorial(2 * k + 1) for k in range(6)]
+_COSINE = [(-1) ** k / factorial(2 * k) for k in range(7)]
+
+
+def threefry(key: Key, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds, spelled out so that it fuses with whatever uses it."""
+    keys = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    a, b = a + keys[0], b + keys[1]
+    for group in range(1, 6):
+        for bits in _ROTATIONS[(group - 1) % 2]:
+            a = a + b
+            b = ((b << np.uint32(bits)) | (b >> np.uint32(32 - bits))) ^ a
+        a, b = a + keys[group % 3], b + (keys[(group + 1) % 3] + np.uint32(group))
+    return a, b
+
+
+def _one_to_two(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
+    return lax.bitcast_convert_type((bits >> np.uint32(9)) | np.uint32(0x3F800000), jnp.float32)
+
+
+def _polynomial(x: Float[Array, "..."], coefficients: Sequence[float]) -> Float[Array, "..."]:
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def box_muller(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
+    """Two independent float32 normals from 64 random bits.
+
+    The angle covers half a turn, where short series are exact in float32 and vectorise on a CPU.
+    A spare bit mirrors it into the other half.
+    """
+    square = jnp.maximum(-2 * jnp.log(2 - _one_to_two(a)), 1e-20)
+    radius = square * lax.rsqrt(square)
+    angle = (_one_to_two(b) - 1.5) * pi
+    mirror = lax.bitcast_convert_type((b << np.uint32(31)) | np.uint32(0x3F800000), jnp.float32)
+    return (
+        radius * mirror * _polynomial(angle * angle, _COSINE),
+        radius * angle * _polynomial(angle * angle, _SINE),
+    )
+
+
+class Noise(NamedTuple):
+    """The source of one block's noise, for a batch of paths."""
+
+    seed: UInt32[Array, " 2"]
+    ids: UInt32[Array, " path"]
+    block: UInt32[Array, ""]
+
+    @classmethod
+    def of(cls, seed: int, paths: int) -> "Noise":
+        """Noise for paths 0 to `paths` - 1."""
+        words = np.random.SeedSequence(seed).generate_state(2)
+        return cls(words, np.arange(paths, dtype=np.uint32), np.zeros((), np.uint32))  # type: ignore[arg-type]
+
+    def later(self, blocks: Array | int) -> "Noise":
+        return self._replace(block=self.block + jnp.asarray(blocks, jnp.uint32))
+
+    def key(self, stream: int) -> Key:
+        return self.seed[0] + np.uint32(stream), self.seed[1] + self.block
+
+    def bits(self, stream: int, shape: Sequence[int], axis: int = 0) -> tuple[Array, Array]:
+        """Two arrays of random bits: `shape` for each path, with the path axis inserted at `axis`."""
+        positions = jnp.expand_dims(jnp.arange(prod(shape), dtype=jnp.uint32).reshape(shape), axis)
+        ids = self.ids.reshape([-1 if i == axis else 1 for i in range(positions.ndim)])
+        return threefry(self.key(stream), *jnp.broadcast_arrays(ids, positions))
+
+    def normals(self, stream: int, shape: Sequence[int], axis: int = 0) -> tuple[Array, Array]:
+        """Two arrays of standard normals, shaped as by `bits`."""
+        return box_muller(*self.bits(stream, shape, axis))

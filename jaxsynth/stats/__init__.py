@@ -1,0 +1,1 @@
+"""Pure array mathematics. NaN marks a missing value throughout."""
