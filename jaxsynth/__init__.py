@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from jaxsynth.engine.model import Model as Model
     from jaxsynth.errors import DataError as DataError
     from jaxsynth.errors import JaxsynthError as JaxsynthError
+    from jaxsynth.evaluation.evaluate import evaluate as evaluate
+    from jaxsynth.evaluation.scorecard import Scorecard as Scorecard
     from jaxsynth.market.market import Market as Market
     from jaxsynth.market.paths import Path as Path
     from jaxsynth.market.paths import Paths as Paths
@@ -25,6 +27,8 @@ _EXPORTS = {
     "Model": "engine.model",
     "Path": "market.paths",
     "Paths": "market.paths",
+    "Scorecard": "evaluation.scorecard",
+    "evaluate": "evaluation.evaluate",
     "fit": "api",
     "load": "api",
     "read": "market.read",

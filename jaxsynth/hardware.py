@@ -43,8 +43,10 @@ def fast_operands(device: jax.Device) -> tuple[str, ...]:
 
 
 def compiler_options(device: jax.Device) -> dict[str, Any]:
-    """XLA leaves half of an AVX-512 register idle unless told otherwise."""
-    return {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
+    """Unless told otherwise, XLA leaves half of an AVX-512 register idle, and JAX 0.10 ignores barriers."""
+    if device.platform != "cpu":
+        return {}
+    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def describe() -> str:

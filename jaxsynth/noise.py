@@ -81,12 +81,15 @@ class Noise(NamedTuple):
     def key(self, stream: int) -> Key:
         return self.seed[0] + np.uint32(stream), self.seed[1] + self.block
 
-    def bits(self, stream: int, shape: Sequence[int], axis: int = 0) -> tuple[Array, Array]:
-        """Two arrays of random bits: `shape` for each path, with the path axis inserted at `axis`."""
-        positions = jnp.expand_dims(jnp.arange(prod(shape), dtype=jnp.uint32).reshape(shape), axis)
-        ids = self.ids.reshape([-1 if i == axis else 1 for i in range(positions.ndim)])
-        return threefry(self.key(stream), *jnp.broadcast_arrays(ids, positions))
+    def bits(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
+        """Two arrays of random bits, of `shape` for each path. Paths are on the last axis."""
+        positions = jnp.arange(prod(shape), dtype=jnp.uint32)[:, None]
+        # Without the barrier, XLA computes the cipher again for every user of either word.
+        words = lax.optimization_barrier(
+            threefry(self.key(stream), *jnp.broadcast_arrays(self.ids, positions))
+        )
+        return words[0].reshape(*shape, -1), words[1].reshape(*shape, -1)
 
-    def normals(self, stream: int, shape: Sequence[int], axis: int = 0) -> tuple[Array, Array]:
+    def normals(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
         """Two arrays of standard normals, shaped as by `bits`."""
-        return box_muller(*self.bits(stream, shape, axis))
+        return box_muller(*self.bits(stream, shape))

@@ -1,64 +1,64 @@
-"""Turning a chunk's segments into prices on the device, and handing them to the user's function."""
+"""Turning a chunk's segments into prices on the device, and handing them to the user's function.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+These programs depend on the paths' length and on that function. They are small, and are compiled apart
+from the network so that it never has to be compiled again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Var
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth import hardware
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block
 from jaxsynth.market.paths import Path
 
-_JOINED_AT_ONCE = 32
+PATH_AXIS = -1
+BAR_FIELDS = ("prices", "volumes", "returns")
+
+Buffers = dict[str, Float[Array, "time asset path"]]
 
 
 class Frame(NamedTuple):
     """What a chunk needs besides its returns and volumes."""
 
-    start_prices: Float[Array, "path asset"]
-    times: Int[Array, "#path time"]
-    slots: Int[Array, "#path time"]
+    start_prices: Float[Array, "asset path"]
+    times: Int[Array, "time #path"]
+    slots: Int[Array, "time #path"]
 
 
-def priced(series: Series, frame: Frame, symbols: tuple[str, ...]) -> Path:
-    """A batch of paths, cut to the frame's length."""
-    count, length = len(series.returns), frame.times.shape[1]
-    returns, volumes = jax.tree.map(lambda x: x[:, :length], series)
-    prices = frame.start_prices[:, None] * jnp.exp(jnp.cumsum(returns, 1))
-    times, slots = (jnp.broadcast_to(x, (count, length)) for x in (frame.times, frame.slots))
-    return Path(prices, volumes, returns, frame.start_prices, times, slots, symbols)
+def _cumulative(returns: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
+    def sequential(x: Array) -> Array:
+        return lax.scan(lambda total, row: (total + row, total + row), jnp.zeros_like(x[0]), x)[1]
+
+    return lax.platform_dependent(returns, cpu=sequential, default=lambda x: jnp.cumsum(x, 0))
 
 
-@jax.jit
-def _join(segments: Sequence[Series]) -> Series:
-    return jax.tree.map(lambda *xs: jnp.concatenate(xs, 1), *segments)
+def price(
+    block: Block, start_prices: Float[Array, "asset path"], total: Float[Array, "asset path"]
+) -> tuple[Float[Array, "asset path"], Buffers]:
+    """The log return since the start, and a segment's bars.
 
-
-@dataclass(frozen=True)
-class Traced:
-    """A user's function, equal to another exactly when they compute the same thing.
-
-    `jit` goes by identity instead. It would recompile a lambda that is written again, and would miss a
-    change to a global or captured variable.
+    Summing within the segment first, and prices from the start, keeps float32 accurate over years.
     """
+    totals = total + _cumulative(block.returns)
+    bars = {"prices": start_prices * jnp.exp(totals), "volumes": block.volumes, "returns": block.returns}
+    return totals[-1], {name: x for name, x in bars.items() if x is not None}
 
-    function: Callable = field(compare=False)
-    program: str
-    structure: Any
-    result: PyTree = field(compare=False)
-    """The shapes that it returns."""
 
-    @classmethod
-    def of(cls, function: Callable, *examples: PyTree) -> "Traced":
-        def fresh(*arguments: Any) -> Any:
-            return function(*arguments)
-
-        lowered = jax.jit(fresh, keep_unused=True).lower(*examples)
-        return cls(fresh, lowered.as_text(), lowered.out_tree, lowered.out_info)
+def as_path(bars: Buffers, frame: Frame, symbols: tuple[str, ...], volumes: bool) -> Path:
+    """A batch of paths on `PATH_AXIS`. Fields that are not in `bars` are zeros, which cost nothing unread."""
+    shape = (len(frame.times), *frame.start_prices.shape)
+    arrays: Any = {name: bars[name] if name in bars else jnp.zeros(shape) for name in BAR_FIELDS}
+    times, slots = (jnp.broadcast_to(x, (shape[0], shape[2])) for x in (frame.times, frame.slots))
+    path = Path(**arrays, start_prices=frame.start_prices, times=times, slots=slots, symbols=symbols)
+    return path if volumes else replace(path, volumes=None)
 
 
 def example_path(length: int, symbols: tuple[str, ...], volumes: bool) -> Path:
@@ -69,34 +69,80 @@ def example_path(length: int, symbols: tuple[str, ...], volumes: bool) -> Path:
     return Path(bars, bars if volumes else None, bars, start, clock, clock, symbols)
 
 
-@cache
-def _compiled(function: Callable) -> Callable:
-    options = hardware.compiler_options(jax.local_devices()[0])
-    return jax.jit(function, static_argnums=(0, 1), compiler_options=options)
+@dataclass(frozen=True)
+class Traced:
+    """A user's function of a path, equal to another exactly when they compute the same thing.
+
+    `jit` goes by identity instead. It would recompile a lambda that is written again, and would miss a
+    change to a global or captured variable.
+    """
+
+    function: Callable = field(compare=False)
+    result: PyTree = field(compare=False)
+    """The shapes that it returns."""
+    program: str
+    structure: Any
+    reads: tuple[str, ...]
+    """Which of `BAR_FIELDS` it reads. The others are never stored."""
+    symbols: tuple[str, ...]
+    volumes: bool
+
+    @classmethod
+    def of(cls, function: Callable, path: Path, *others: PyTree) -> "Traced":
+        """Trace `function(path, *others)`."""
+
+        def fresh(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        traced = jax.jit(fresh, keep_unused=True).trace(path, *others)
+        lowered, jaxpr = traced.lower(), traced.jaxpr.jaxpr
+        used = {v for v in [*jaxpr.outvars, *(v for e in jaxpr.eqns for v in e.invars)] if isinstance(v, Var)}
+        inputs = jax.tree.unflatten(jax.tree.structure((path, *others)), jaxpr.invars)[0]
+        reads = tuple(name for name in BAR_FIELDS if getattr(inputs, name) in used)
+        volumes = path.volumes is not None
+        return cls(fresh, lowered.out_info, lowered.as_text(), lowered.out_tree, reads, path.symbols, volumes)
+
+    def __call__(self, bars: Buffers, frame: Frame, *others: PyTree) -> PyTree:
+        path = as_path(bars, frame, self.symbols, self.volumes)
+        return jax.vmap(self.function, (PATH_AXIS, *[0] * len(others)))(path, *others)
 
 
-def _apply(traced: Traced, symbols: tuple[str, ...], segments: Sequence[Series], frame: Frame) -> PyTree:
-    return jax.vmap(traced.function)(priced(_join(segments), frame, symbols))
+def _first(segment: Block, length: int) -> Block:
+    return jax.tree.map(lambda x: x[:length], segment)
 
 
-def apply(traced: Traced, symbols: tuple[str, ...], segments: Sequence[Series], frame: Frame) -> PyTree:
+def _place(
+    length: int, buffers: Buffers, segment: Block, start_prices: Array, total: Array, at: Array
+) -> tuple[Buffers, Array]:
+    total, bars = price(_first(segment, length), start_prices, total)
+    buffers = {name: lax.dynamic_update_slice_in_dim(x, bars[name], at, 0) for name, x in buffers.items()}
+    return buffers, total
+
+
+def _apply(traced: Traced, buffers: Buffers, frame: Frame) -> PyTree:
+    return traced(buffers, frame)
+
+
+def _fold(traced: Traced, state: PyTree, segment: Block, frame: Frame, total: Array) -> tuple[PyTree, Array]:
+    new_total, bars = price(_first(segment, len(frame.times)), frame.start_prices, total)
+    return traced(bars, frame._replace(start_prices=frame.start_prices * jnp.exp(total)), state), new_total
+
+
+class Programs(NamedTuple):
+    place: Callable
+    """Write the first `length` bars of a segment into a chunk's buffers, in place."""
+    apply: Callable
     """The function of each whole path."""
-    while len(segments) > _JOINED_AT_ONCE:  # A program with thousands of arguments compiles slowly.
-        segments = [
-            _join(segments[i : i + _JOINED_AT_ONCE]) for i in range(0, len(segments), _JOINED_AT_ONCE)
-        ]
-    return _compiled(_apply)(traced, symbols, segments, frame)
+    fold: Callable
+    """Each path's state after one more segment."""
 
 
-def _fold(
-    traced: Traced, symbols: tuple[str, ...], state: PyTree, segment: Series, frame: Frame
-) -> tuple[PyTree, Array]:
-    block = priced(segment, frame, symbols)
-    return jax.vmap(traced.function)(state, block), block.prices[:, -1]
-
-
-def fold(
-    traced: Traced, symbols: tuple[str, ...], state: PyTree, segment: Series, frame: Frame
-) -> tuple[PyTree, Array]:
-    """Each path's state after one more segment, and its last prices."""
-    return _compiled(_fold)(traced, symbols, state, segment, frame)
+@cache
+def programs() -> Programs:
+    options: Any = {
+        "static_argnums": 0,
+        "compiler_options": hardware.compiler_options(jax.local_devices()[0]),
+    }
+    return Programs(
+        jax.jit(_place, donate_argnums=1, **options), jax.jit(_apply, **options), jax.jit(_fold, **options)
+    )

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jaxsynth import hardware
 from jaxsynth.engine import consume, rollout
-from jaxsynth.engine.consume import Frame, Traced
+from jaxsynth.engine.consume import Traced
+from jaxsynth.engine.job import Job, Reader, frame_of
 from jaxsynth.engine.request import Options, Origins, Request, conform, locate_origins, make_request
 from jaxsynth.engine.rollout import State, Weights
 from jaxsynth.engine.sampler import Sampler, fastest_sampler, in_order
@@ -26,37 +27,6 @@ from jaxsynth.models.protocol import Method
 from jaxsynth.noise import Noise
 
 _STREAM_BYTES = 1 << 27
-
-
-class _Job(NamedTuple):
-    """A request, ready to run."""
-
-    request: Request
-    sampler: Sampler
-    states: State
-
-    def frame(self, rows: Int[np.ndarray, " path"], bars: slice = slice(None)) -> Frame:
-        request = self.request
-        origin = request.paths(rows)[0]
-        which = slice(None) if len(request.times) == 1 else origin
-        clock = request.minutes[which, bars], request.schedule.slots[:, : request.steps][which, bars]
-        return Frame(request.origins.prices[origin].astype(np.float32), *clock)  # type: ignore[arg-type]
-
-    def gather(self, run: Callable[[np.ndarray], PyTree], size: int, first: int, last: int) -> PyTree:
-        """Stack the results of `run` on chunks that cover these rows. The last chunk repeats its last row."""
-
-        def chunk(start: int) -> PyTree:
-            result = self.sampler.to_host(run(np.minimum(np.arange(start, start + size), last - 1)))
-            return jax.tree.map(lambda x: x[: last - start], result)
-
-        starts = range(first, last, size)
-        stacked = None
-        for start, result in zip(starts, in_order(chunk, starts, self.sampler.workers), strict=True):
-            if stacked is None:
-                stacked = jax.tree.map(lambda x: np.empty((last - first, *x.shape[1:]), x.dtype), result)
-            for whole, part in zip(jax.tree.leaves(stacked), jax.tree.leaves(result), strict=True):
-                whole[start - first : start - first + size] = part
-        return stacked
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,26 +100,14 @@ class Model:
         A stretch is a `Path` of a few hundred bars at most, so no whole path is ever held.
         """
         job = self._job(paths, options)
-        request, length, symbols = job.request, job.sampler.length, tuple(self.symbols)
         init = jax.tree.map(jnp.asarray, init)
-        example = self._example(min(length, request.steps))
+        example = self._example(min(job.sampler.length, job.request.steps))
         final = jax.eval_shape(lambda *arguments: step(*arguments), init, example)
         if jax.tree.structure(final) != jax.tree.structure(init):
             raise JaxsynthError("step must return the new state alone, with the same structure as init.")
-        self._check_results(final, request.total)
-        traced, size = Traced.of(step, final, example), job.sampler.chunk_size(request.total, length)
-
-        def run(rows: np.ndarray) -> PyTree:
-            state = jax.tree.map(lambda x: np.broadcast_to(x, (size, *x.shape)), init)
-            prices = job.frame(rows, slice(0)).start_prices
-            for index, segment in enumerate(job.sampler.segments(request, job.states, rows)):
-                frame = job.frame(rows, slice(index * length, (index + 1) * length))
-                state, prices = consume.fold(
-                    traced, symbols, state, segment, frame._replace(start_prices=prices)
-                )
-            return state
-
-        return job.gather(run, size, 0, request.total)
+        self._check_results(final, job.request.total)
+        traced = Traced.of(lambda stretch, state: step(state, stretch), example, final)
+        return job.folder(traced, init)(0, job.request.total)
 
     def functional(self, paths: int, **options: Unpack[Options]) -> Callable[..., Path]:
         """A pure function `(weights, first_path=0) -> Path` with a leading path axis, for `jit` and `grad`.
@@ -161,18 +119,28 @@ class Model:
         origin = request.paths(rows)[0]
         windows = [request.origins.window(i, length) for i in range(len(request.times))]
         histories = jax.tree.map(lambda *xs: np.stack(xs), *windows)
-        schedule = jax.tree.map(lambda x: x if len(x) == 1 else x[origin], request.schedule)
-        frame = _Job(request, None, None).frame(rows)  # type: ignore[arg-type]
+        schedule = jax.tree.map(lambda x: x if x.shape[1] == 1 else x[:, origin], request.schedule)
+        bars, frame = rollout.segment_bars(self.method), frame_of(request, rows)
 
         def generate(weights: Weights, first_path: Any = 0) -> Path:
             weights = weights._replace(params=self.method.pack(weights.params))
+            ids = request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)
+            noise = Noise.of(request.seed, 0)._replace(ids=ids)
+
+            def step(carry: tuple[State, Array, Noise], piece: rollout.Schedule) -> Any:
+                state, total, noise = carry
+                state, block = rollout.segment(self.method, weights, state, noise, piece, request.drift)
+                total, priced = consume.price(block, frame.start_prices, total)
+                return (state, total, noise.later(bars // self.method.block)), priced
+
             states = jax.lax.map(partial(rollout.begin, self.method, weights), histories)
-            noise = Noise.of(request.seed, 0)._replace(
-                ids=request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)
-            )
-            state = rollout.spread(self.method, states, origin)
-            series = rollout.roll(self.method, weights, state, noise, schedule, request.drift)
-            return consume.priced(series, frame, tuple(self.symbols))
+            first = rollout.spread(self.method, states, origin), 0 * frame.start_prices, noise
+            priced = jax.lax.scan(
+                step, first, jax.tree.map(lambda x: x.reshape(-1, bars, x.shape[1]), schedule)
+            )[1]
+            priced = {name: x.reshape(-1, *x.shape[2:])[: request.steps] for name, x in priced.items()}
+            path = consume.as_path(priced, frame, tuple(self.symbols), self.method.layout.volumes)
+            return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
 
         return generate
 
@@ -210,11 +178,11 @@ class Model:
                 self._samplers[precision] = fastest_sampler(self._sampler("float32"), self.weights, probe)
         return self._samplers[precision]
 
-    def _job(self, paths: int, options: Options) -> _Job:
+    def _job(self, paths: int, options: Options) -> Job:
         request = self._request(paths, options)
         sampler = self._sampler(options.get("precision", "auto"))
         default = request.origins is self.__dict__.get("_default_origins")
-        return _Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
+        return Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
 
     def _example(self, steps: int) -> Path:
         return consume.example_path(steps, tuple(self.symbols), self.method.layout.volumes)
@@ -226,25 +194,16 @@ class Model:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
         hardware.check_memory(size, f"{count:,} paths", "Use stream, or reduce each path with map or scan.")
 
-    def _mapper(
-        self, job: _Job, function: Callable[[Path], PyTree], at_once: int
-    ) -> Callable[[int, int], PyTree]:
-        """A function from a range of rows, at most `at_once` long, to their stacked results."""
-        request, sampler = job.request, job.sampler
-        hardware.check_memory(4 * self._path_bytes(request.steps), "One such path", "Use scan.")
-        traced = Traced.of(function, self._example(request.steps))
+    def _mapper(self, job: Job, function: Callable[[Path], PyTree], at_once: int) -> Reader:
+        hardware.check_memory(4 * self._path_bytes(job.request.steps), "One such path", "Use scan.")
+        traced = Traced.of(function, self._example(job.request.steps))
         self._check_results(traced.result, at_once)
+        return job.mapper(traced, at_once)
 
-        def run(rows: np.ndarray) -> PyTree:
-            segments = list(sampler.segments(request, job.states, rows))
-            return consume.apply(traced, tuple(self.symbols), segments, job.frame(rows))
-
-        return partial(job.gather, run, sampler.chunk_size(at_once, request.steps))
-
-    def _reader(self, job: _Job, at_once: int) -> Callable[[int, int], PyTree]:
+    def _reader(self, job: Job, at_once: int) -> Reader:
         return self._mapper(job, lambda path: (path.prices, path.volumes, path.returns), at_once)
 
-    def _paths(self, job: _Job, read: Callable[[int, int], PyTree], first: int, last: int) -> Paths:
+    def _paths(self, job: Job, read: Reader, first: int, last: int) -> Paths:
         origin, ids = job.request.paths(np.arange(first, last))
         prices, volumes, returns = read(first, last)
         if not (prices.min() > 0 and prices.max() < np.inf):

@@ -78,25 +78,28 @@ def fit_overnight(
 
 def draw_overnight(
     overnight: Overnight,
-    level: Float[Array, "path asset"],
-    returns: Float[Array, "path time asset"],
-    opens: Bool[Array, "#path time"],
+    level: Float[Array, "asset path"],
+    returns: Float[Array, "time asset path"],
+    opens: Bool[Array, "time #path"],
     noise: Noise,
     bars_per_day: int,
-) -> tuple[Float[Array, "path asset"], Float[Array, "path time asset"]]:
+) -> tuple[Float[Array, "asset path"], Float[Array, "#time asset path"]]:
     """The level after these standardised returns, and for each bar the move of the latest open."""
-    _, length, assets = returns.shape
+    length, assets, _ = returns.shape
     nights = -(-length // bars_per_day)
-    count = jnp.cumsum(opens, 1)
+    count = jnp.cumsum(opens, 0)
     # The position of each open, and then the end. The level at each is one weighted sum of what came before.
-    ends = (count[:, None] <= jnp.arange(nights + 1)[:, None]).sum(-1)
-    age = ends[..., None] - 1 - jnp.arange(length)
+    ends = (count <= jnp.arange(nights + 1)[:, None, None]).sum(1, keepdims=True)
+    age = ends - 1 - jnp.arange(length)[:, None]
     decay = _decay(bars_per_day)
     weights = jnp.where(age >= 0, (1 - decay) * decay ** jnp.abs(age), 0)
-    levels = weights @ jnp.abs(returns) + decay ** ends[..., None] * level[:, None]
+    levels = jnp.einsum("ntp,tap->nap", weights, jnp.abs(returns)) + decay**ends * level
 
     shock, own = noise.normals(ENGINE_STREAM, (nights, assets))
     market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
     scale = jnp.exp(overnight.tails[0] * market + overnight.tails[1] * own)
-    moves = overnight.size * (levels[:, :-1] + 1e-6) ** _ELASTICITY * scale * (shock @ overnight.mixing.T)
-    return levels[:, -1], jnp.take_along_axis(moves, jnp.maximum(count - 1, 0)[..., None], 1, mode="clip")
+    moves = overnight.size[:, None] * (levels[:-1] + 1e-6) ** _ELASTICITY * scale * (overnight.mixing @ shock)
+    latest = moves[:1]
+    for night in range(1, nights):  # Nights are few, and selects fuse where a gather does not.
+        latest = jnp.where(count[:, None] > night, moves[night], latest)
+    return levels[-1], latest

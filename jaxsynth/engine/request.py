@@ -134,9 +134,9 @@ class Request:
     steps: int
     origins: Origins
     times: list[pd.Index]
-    minutes: Int[np.ndarray, "origin time"]
+    minutes: Int[np.ndarray, "time origin"]
     schedule: Schedule
-    """One row for each origin, padded to whole segments."""
+    """One column for each origin, padded to whole segments."""
     seed: int
     drift: Float[np.ndarray, " asset"]
 
@@ -225,8 +225,8 @@ def make_request(
         steps,
         origins,
         [timeline.times for timeline in timelines],
-        np.stack([_minutes(timeline.times) for timeline in timelines]).astype(np.int32),
-        Schedule(slots, opens),  # type: ignore[arg-type]
+        np.stack([_minutes(timeline.times) for timeline in timelines], 1).astype(np.int32),
+        Schedule(slots.T, opens.T),  # type: ignore[arg-type]
         whole_number("seed", options.get("seed", 0), 0),
         drift.astype(np.float32),
     )

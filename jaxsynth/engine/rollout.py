@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxsynth.engine.overnight import Overnight, draw_overnight, recent_level
-from jaxsynth.market.features import Scaling, Series
+from jaxsynth.market.features import Block, Scaling
 from jaxsynth.models.protocol import Clock, Method, Window
 from jaxsynth.noise import Noise
 
@@ -24,7 +23,7 @@ class Weights(NamedTuple):
 
 class State(NamedTuple):
     carry: PyTree
-    level: Float[Array, "path asset"]
+    level: Float[Array, "asset path"]
     """Recent volatility, which sets the size of overnight moves."""
 
 
@@ -32,7 +31,7 @@ class Schedule(NamedTuple):
     """What is known in advance about the bars to make."""
 
     slots: Clock
-    opens: Bool[Array, "#path time"]
+    opens: Bool[Array, "time #path"]
 
 
 def segment_bars(method: Method) -> int:
@@ -55,7 +54,7 @@ def begin(method: Method, weights: Weights, history: Window) -> State:
 
 def spread(method: Method, states: State, origins: Int[Array, " path"]) -> State:
     """A state for a batch of paths, from results of `begin` stacked on axis 0."""
-    return State(method.spread(states.carry, origins), states.level[origins])
+    return State(method.spread(states.carry, origins), states.level[origins].T)
 
 
 def segment(
@@ -66,7 +65,7 @@ def segment(
     schedule: Schedule,
     drift: Float[Array, " asset"],
     blocks: Array | None = None,
-) -> tuple[State, Series]:
+) -> tuple[State, Block]:
     """The next `segment_bars` bars. With `blocks`, only that many blocks of them are meaningful."""
     carry, features = method.unroll(weights.params, state.carry, noise, schedule.slots, blocks)
     returns, volumes = weights.scaling.decode(features, schedule.slots)
@@ -74,26 +73,5 @@ def segment(
     if weights.overnight is not None:
         day = method.layout.bars_per_day
         level, moves = draw_overnight(weights.overnight, level, features.returns, schedule.opens, noise, day)
-        returns = jnp.where(schedule.opens[..., None], moves, returns)
-    return State(carry, level), Series(returns + drift, volumes)
-
-
-def roll(
-    method: Method,
-    weights: Weights,
-    state: State,
-    noise: Noise,
-    schedule: Schedule,
-    drift: Float[Array, " asset"],
-) -> Series:
-    """Every segment of a schedule in one differentiable scan."""
-    length = segment_bars(method)
-    pieces = jax.tree.map(lambda x: x.reshape(len(x), -1, length).swapaxes(0, 1), schedule)
-
-    def step(state: State, inputs: tuple[Array, Schedule]) -> tuple[State, Series]:
-        return segment(
-            method, weights, state, noise.later(inputs[0] * (length // method.block)), inputs[1], drift
-        )
-
-    series = lax.scan(step, state, (jnp.arange(len(pieces.slots)), pieces))[1]
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[-1]), series)
+        returns = jnp.where(schedule.opens[:, None], moves, returns)
+    return State(carry, level), Block(returns + drift[:, None], volumes)

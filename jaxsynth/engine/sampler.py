@@ -18,7 +18,7 @@ from jaxsynth import hardware
 from jaxsynth.engine import rollout
 from jaxsynth.engine.request import Origins, Request
 from jaxsynth.engine.rollout import Schedule, State, Weights
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block
 from jaxsynth.models.protocol import Method
 from jaxsynth.noise import Noise
 
@@ -50,20 +50,20 @@ def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -
 @lru_cache(64)
 def _programs(method: Method, mesh: Mesh, shared_clock: bool) -> tuple[Callable, Callable]:
     """Compiled `spread` and `segment`. Models of one shape share them."""
-    state = State(P(*[None] * (method.path_axis), "path"), P("path"))  # type: ignore[arg-type]
+    state = State(P(*[None] * method.path_axis, "path"), P(None, "path"))  # type: ignore[arg-type]
     spread: Callable = partial(rollout.spread, method)
     precision = "highest" if method.backend == "float32" else None
 
-    def segment(*arguments: Any) -> tuple[State, Series]:
+    def segment(*arguments: Any) -> tuple[State, Block]:
         with jax.default_matmul_precision(precision):
             return rollout.segment(method, *arguments)
 
     if mesh.size > 1:
-        noise, clock = Noise(P(), P("path"), P()), P() if shared_clock else P("path")  # type: ignore[arg-type]
+        noise, clock = Noise(P(), P("path"), P()), P() if shared_clock else P(None, "path")  # type: ignore[arg-type]
         sharded = partial(jax.shard_map, mesh=mesh, check_vma=False)
         spread = sharded(spread, in_specs=(P(), P("path")), out_specs=state)
         segment = sharded(
-            segment, in_specs=(P(), state, noise, clock, P(), P()), out_specs=(state, P("path"))
+            segment, in_specs=(P(), state, noise, clock, P(), P()), out_specs=(state, P(None, None, "path"))
         )
     return jax.jit(spread), jax.jit(segment, compiler_options=hardware.compiler_options(mesh.devices.flat[0]))
 
@@ -80,6 +80,10 @@ class Sampler:
 
     def replicated(self, tree: T) -> T:
         return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+    def by_path(self, axes: int) -> NamedSharding:
+        """The sharding of an array whose last axis is the paths."""
+        return NamedSharding(self.mesh, P(*[None] * (axes - 1), "path"))
 
     @property
     def workers(self) -> int:
@@ -112,8 +116,10 @@ class Sampler:
         states = in_order(one, range(len(origins.ends)), self.workers)
         return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
 
-    def segments(self, request: Request, states: State, rows: Int[np.ndarray, " path"]) -> Iterator[Series]:
-        """One chunk, a segment at a time. The last segment runs past the request's end."""
+    def segments(
+        self, request: Request, states: State, rows: Int[np.ndarray, " path"]
+    ) -> Iterator[tuple[int, Block]]:
+        """One chunk, a segment at a time, each with its first bar's number. The last segment runs past the request's end."""
         shared = len(request.times) == 1
         spread, segment = _programs(self.method, self.mesh, shared)
         origin = request.paths(rows)[0]
@@ -122,11 +128,11 @@ class Sampler:
         block = self.method.block
         for at in range(0, request.steps, self.length):
             which = slice(None) if shared else origin
-            schedule = Schedule(*(x[which, at : at + self.length] for x in request.schedule))
+            schedule = Schedule(*(x[at : at + self.length, which] for x in request.schedule))
             blocks = np.int32(-(-min(self.length, request.steps - at) // block))
             noise = noise._replace(block=np.uint32(at // block))
             state, series = segment(self.weights, state, noise, schedule, request.drift, blocks)
-            yield series
+            yield at, series
 
     def to_host(self, tree: T) -> T:
         if self.device.platform == "gpu":  # Thirty times faster than a copy into ordinary memory.
@@ -144,8 +150,10 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     rows = np.arange(plain.chunk_size(1, probe.steps))
 
     def features(sampler: Sampler) -> list[np.ndarray]:
-        real = jax.tree.map(lambda x: x[:, : probe.steps], next(sampler.segments(probe, states, rows)))
-        encoded = weights.scaling.encode(jax.device_get(real), probe.schedule.slots[:, : probe.steps])
+        real = jax.tree.map(
+            lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1]
+        )
+        encoded = weights.scaling.encode(real.by_path(), probe.schedule.slots[: probe.steps].T)
         return [
             np.where(known, x, 0)
             for x, known in zip(encoded, (True, weights.scaling.spread > 0), strict=True)

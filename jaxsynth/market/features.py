@@ -1,5 +1,6 @@
 """The map between real units and the standardised features that models work in."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -9,6 +10,9 @@ from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
 from jaxsynth.market.bars import Bars
+from jaxsynth.stats.series import mean
+
+_mean = partial(mean, empty=0.0)
 
 Features = Literal["seasonal", "standard", "range"]
 
@@ -18,6 +22,16 @@ class Series(NamedTuple):
 
     returns: Float[Array, "*batch time asset"]
     volumes: Float[Array, "*batch time asset"] | None
+
+
+class Block(NamedTuple):
+    """Generated bars. Paths come last, so that every operation on them fills a vector register."""
+
+    returns: Float[Array, "time asset path"]
+    volumes: Float[Array, "time asset path"] | None
+
+    def by_path(self) -> Series:
+        return Series(*jax.tree.map(lambda x: x.transpose(2, 0, 1), self))
 
 
 class Scaling(NamedTuple):
@@ -39,14 +53,18 @@ class Scaling(NamedTuple):
         levels = jnp.log1p(real.volumes / self.unit) - self.centre[slots]
         return Series(returns, levels / jnp.where(self.spread > 0, self.spread, jnp.nan))
 
-    def decode(self, features: Series, slots: Int[Array, "*batch time"]) -> Series:
-        returns = features.returns * self.scale[slots]
-        returns = jnp.where(jnp.abs(returns) < self.still, 0, returns)
+    def decode(self, features: Block, slots: Int[Array, "time #path"]) -> Block:
+        # A lookup that is fused into the arithmetic stops it from being vectorised.
+        scale, centre = jax.lax.optimization_barrier(
+            [x[slots].swapaxes(1, 2) for x in (self.scale, self.centre)]
+        )
+        still, spread, unit, whole = (x[:, None] for x in (self.still, self.spread, self.unit, self.whole))
+        returns = features.returns * scale
+        returns = jnp.where(jnp.abs(returns) < still, 0, returns)
         if features.volumes is None:
-            return Series(returns, None)
-        volumes = self.unit * jnp.maximum(jnp.exp(features.volumes * self.spread + self.centre[slots]) - 1, 0)
-        rounded = volumes + jax.lax.stop_gradient(jnp.floor(volumes + 0.5) - volumes)
-        return Series(returns, jnp.where(self.whole > 0, rounded, volumes))
+            return Block(returns, None)
+        volumes = unit * jnp.maximum(jnp.exp(features.volumes * spread + centre) - 1, 0)
+        return Block(returns, volumes + whole * jax.lax.stop_gradient(jnp.floor(volumes + 0.5) - volumes))
 
 
 def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool = False) -> Scaling:
@@ -77,11 +95,6 @@ def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool = Fal
         scale, centre = (np.pad(x, [(0, bars_per_day - len(x)), (0, 0)], "edge") for x in (scale, centre))
     spread = np.where(spread > 1e-5, spread, 0)
     return Scaling(*(jnp.asarray(x, jnp.float32) for x in (scale, still, centre, spread, unit, whole)))
-
-
-def _mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    """The mean of what was observed, or 0 if nothing was."""
-    return np.nansum(values, axis, np.float64) / np.maximum(np.isfinite(values).sum(axis), 1)
 
 
 def _half_tick(sizes: Float[np.ndarray, " time"]) -> float:

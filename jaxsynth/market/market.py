@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxsynth.errors import DataError, listing
@@ -40,13 +39,13 @@ class Market:
     @classmethod
     def from_array(
         cls,
-        prices: Float[ArrayLike, "time symbol"],
-        volumes: Float[ArrayLike, "time symbol"] | None = None,
+        prices: ArrayLike,
+        volumes: ArrayLike | None = None,
         *,
         symbols: Sequence[str] | None = None,
         times: ArrayLike | None = None,
     ) -> "Market":
-        """A market from arrays. Without `times` it is undated, and is sampled by `steps`."""
+        """A market from (time, symbol) arrays. Without `times` it is undated, and is sampled by `steps`."""
         from jaxsynth.market.read import from_arrays
 
         return from_arrays(prices, volumes, symbols, times)

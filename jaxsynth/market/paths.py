@@ -55,14 +55,14 @@ class Paths:
     @classmethod
     def from_arrays(
         cls,
-        prices: Float[ArrayLike, "path time symbol"],
-        volumes: Float[ArrayLike, "path time symbol"] | None = None,
+        prices: ArrayLike,
+        volumes: ArrayLike | None = None,
         *,
-        start_prices: Float[ArrayLike, "#path symbol"] | None = None,
+        start_prices: ArrayLike | None = None,
         times: ArrayLike | None = None,
         symbols: Sequence[str] | None = None,
     ) -> "Paths":
-        """Another tool's paths. Without `start_prices`, the first bar is the start and its return is 0."""
+        """Another tool's (path, time, symbol) arrays. Without `start_prices`, the first bar is the start and its return is 0."""
         prices = np.asarray(prices, np.float64)
         if prices.ndim != 3 or not prices.size:
             raise DataError(f"Prices must have shape (path, time, symbol), not {prices.shape}.")

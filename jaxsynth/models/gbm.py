@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block
+from jaxsynth.models.layers import mix
 from jaxsynth.models.protocol import Clock, Method, Window
 from jaxsynth.noise import Noise
 from jaxsynth.stats.correlation import mixing, pairwise
@@ -28,7 +29,7 @@ class GBM(Method):
     def start(self, params: PyTree, history: Window) -> PyTree:
         return ()
 
-    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Series]:
-        returns, volumes = noise.normals(0, (self.block, self.layout.assets))
-        mixed = volumes @ params["volumes"].T if self.layout.volumes else None
-        return carry, Series(returns @ params["returns"].T, mixed)
+    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        returns, volumes = noise.normals(0, (self.layout.assets, self.block))
+        mixed = mix(params["volumes"], volumes) if self.layout.volumes else None
+        return carry, Block(mix(params["returns"], returns), mixed)

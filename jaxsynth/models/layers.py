@@ -11,6 +11,13 @@ def leaky(x: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.maximum(x, 0.2 * x)
 
 
+def mix(
+    mixing: Float[Array, "asset asset"], z: Float[Array, "asset time path"]
+) -> Float[Array, "time asset path"]:
+    """Correlate independent noise across assets, in one matrix product."""
+    return (mixing @ z.reshape(len(z), -1)).reshape(z.shape).swapaxes(0, 1)
+
+
 class TimeEmbedding(nn.Module):
     """Time since the open in 10-minute bins, as sinusoids through a two-layer SiLU network."""
 

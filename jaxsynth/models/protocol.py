@@ -10,12 +10,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError, whole_number
-from jaxsynth.market.features import Features, Series
+from jaxsynth.market.features import Block, Features, Series
 from jaxsynth.market.market import Market
 from jaxsynth.noise import Noise
 
 Metrics = dict[str, Float[Array, ""]]
-Clock = Int[Array, "#path time"]
+Clock = Int[Array, "time #path"]
 """Each bar's slot in its day. The path axis has length 1 where all paths share their times."""
 
 
@@ -62,7 +62,7 @@ class Method(ABC):
     features: ClassVar[Features] = "seasonal"
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
-    path_axis: ClassVar[int] = 0
+    path_axis: ClassVar[int] = 2
     """The axis on which `advance` expects the paths, in every array of the carry."""
 
     layout: Layout
@@ -121,8 +121,8 @@ class Method(ABC):
         """One path's carry, from `context` bars. A shorter history is padded in front with NaN."""
 
     @abstractmethod
-    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Series]:
-        """The next `block` bars of a batch of paths, shaped (path, time, asset), and the new carry."""
+    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        """The next `block` bars of a batch of paths, and the new carry."""
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
         """Faster ways to `advance` on this device, best first. Each is checked against float32 before use."""
@@ -138,23 +138,23 @@ class Method(ABC):
 
     def unroll(
         self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock, blocks: Array | None = None
-    ) -> tuple[PyTree, Series]:
+    ) -> tuple[PyTree, Block]:
         """`advance` over a clock that is a whole number of blocks long.
 
         If `blocks` is given, only that many are made and the rest is zero. That is not differentiable.
         """
 
-        def body(index: Array, state: tuple[PyTree, Series]) -> tuple[PyTree, Series]:
+        def body(index: Array, state: tuple[PyTree, Block]) -> tuple[PyTree, Block]:
             at = index * self.block
-            slots = lax.dynamic_slice_in_dim(clock, at, self.block, 1)
+            slots = lax.dynamic_slice_in_dim(clock, at, self.block)
             carry, block = self.advance(params, state[0], noise.later(index), slots)
             return carry, jax.tree.map(
-                lambda x, y: lax.dynamic_update_slice_in_dim(x, y, at, 1), state[1], block
+                lambda x, y: lax.dynamic_update_slice_in_dim(x, y, at, 0), state[1], block
             )
 
-        empty = jnp.zeros((len(noise.ids), clock.shape[1], self.layout.assets))
-        count = clock.shape[1] // self.block if blocks is None else blocks
-        return lax.fori_loop(0, count, body, (carry, Series(empty, empty if self.layout.volumes else None)))
+        empty = jnp.zeros((len(clock), self.layout.assets, len(noise.ids)))
+        count = len(clock) // self.block if blocks is None else blocks
+        return lax.fori_loop(0, count, body, (carry, Block(empty, empty if self.layout.volumes else None)))
 
     def free_run(
         self, params: PyTree, real: Window, starts: Int[Array, " path"], noise: Noise, bars: int
@@ -162,9 +162,9 @@ class Method(ABC):
         """Paths that continue the training data from just before each of `starts`."""
         carries = lax.map(lambda end: self.start(params, history_before(real, end, self.context)), starts)
         length = -(-bars // self.block) * self.block
-        clock = (real.slots[starts, None] + jnp.arange(length)) % self.layout.bars_per_day
-        series = self.unroll(params, self.spread(carries, jnp.arange(len(starts))), noise, clock)[1]
-        return jax.tree.map(lambda x: x[:, :bars], Window(series, clock))
+        clock = (real.slots[starts] + jnp.arange(length)[:, None]) % self.layout.bars_per_day
+        block = self.unroll(params, self.spread(carries, jnp.arange(len(starts))), noise, clock)[1]
+        return jax.tree.map(lambda x: x[:, :bars], Window(block.by_path(), clock.T))
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block, Series
 from jaxsynth.models.comets.networks import Critic, Generator
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
@@ -216,15 +216,17 @@ class Comets(Trained):
     def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
         return jnp.nan_to_num(_channels(history.series))
 
-    def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Series]:
-        z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),), axis=1))[: self.past]
-        slots = (clock[:, 0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
+    def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Block]:
+        z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),)))[: self.past]
+        slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
         future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots)
-        returns, volumes = jnp.split(future.swapaxes(0, 1), [self.layout.assets], -1)
-        block = Series(returns - params["drift"], volumes if self.layout.volumes else None)
+        returns, volumes = jnp.split(future.swapaxes(1, 2), [self.layout.assets], 1)
+        block = Block(returns - params["drift"][:, None], volumes if self.layout.volumes else None)
         return jnp.concatenate([carry, future])[-self.past :], block
 
-    def critic(self, params: PyTree, past: Series, future: Series, clock: Clock) -> Float[Array, " path"]:
+    def critic(
+        self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
+    ) -> Float[Array, " path"]:
         """Higher is more realistic. `clock` covers the past and the future."""
         parts = [jnp.nan_to_num(_channels(series)) for series in (past, future)]
         slots = jnp.broadcast_to(clock, (len(parts[0]), clock.shape[1]))

@@ -11,7 +11,8 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.models.comets_sv.memory import Memory, Patches
+from jaxsynth.market.features import Block
+from jaxsynth.models.comets_sv.memory import Memory
 from jaxsynth.models.protocol import Layout
 
 MOST_PERSISTENCE = 0.995
@@ -100,19 +101,19 @@ class Forecast(nn.Module):
         return Outlook(expected[0], expected[1] if series > 1 else None, jnp.tanh(stress))
 
 
-def residuals(patches: Patches, outlook: Outlook) -> Patches:
+def residuals(patches: Block, outlook: Outlook) -> Block:
     """What the forecast leaves for the generator to explain."""
     returns = jnp.where(
         jnp.isnan(patches.returns),
         jnp.nan,
-        jnp.nan_to_num(patches.returns) * jnp.exp(-outlook.size)[..., None],
+        jnp.nan_to_num(patches.returns) * jnp.exp(-outlook.size),
     )
     if patches.volumes is None or outlook.volume is None:
-        return Patches(returns, None)
-    return Patches(returns, patches.volumes - outlook.volume[..., None])
+        return Block(returns, None)
+    return Block(returns, patches.volumes - outlook.volume)
 
 
-def fit_forecast(forecast: Forecast, memory: Memory, patches: Patches, slots: Int[Array, " path"]) -> PyTree:
+def fit_forecast(forecast: Forecast, memory: Memory, patches: Block, slots: Int[Array, " path"]) -> PyTree:
     """The forecast's variables, from real patches and the memory before each."""
     count = min(len(slots), max(_MOST_ROWS // forecast.layout.assets, 500))
     rows = np.sort(np.random.default_rng(0).permutation(len(slots))[:count])
@@ -120,21 +121,20 @@ def fit_forecast(forecast: Forecast, memory: Memory, patches: Patches, slots: In
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit(forecast: Forecast, memory: Memory, patches: Patches, slots: Array, rows: Array) -> PyTree:
-    memory, slots = jax.tree.map(lambda x: x[..., rows], (memory, slots))
-    patches = jax.tree.map(lambda x: x[:, rows], patches)
+def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows: Array) -> PyTree:
+    memory, patches, slots = jax.tree.map(lambda x: x[..., rows], (memory, patches, slots))
     variables = forecast.init(jax.random.key(0), memory, slots)
 
     def mean_and_share(x: Array) -> tuple[Array, Array]:
-        return jnp.nan_to_num(jnp.nanmean(x, -1)), jnp.isfinite(x).mean(-1)
+        return jnp.nan_to_num(jnp.nanmean(x, 0)), jnp.isfinite(x).mean(0)
 
     size, share = mean_and_share(jnp.abs(patches.returns))
     # The market's absolute return, with volatility taken out by the recent average.
-    steadied = patches.returns / (memory.size[2, ..., None] + FLOOR)
-    common, common_share = mean_and_share(jnp.abs(jnp.nanmean(steadied, 0)))
-    overall, _ = mean_and_share(jnp.nanmean(jnp.abs(steadied), 0))
+    steadied = patches.returns / (memory.size[2] + FLOOR)
+    common, common_share = mean_and_share(jnp.abs(jnp.nanmean(steadied, 1)))
+    overall, _ = mean_and_share(jnp.nanmean(jnp.abs(steadied), 1))
     explained = jnp.minimum((common.sum() / overall.sum()) ** 2, 1)
-    assets, bars = len(size), patches.returns.shape[-1]
+    assets, bars = len(size), len(patches.returns)
 
     def loss(params: PyTree) -> Array:
         outlook: Any = forecast.apply({**variables, "params": params}, memory, slots)

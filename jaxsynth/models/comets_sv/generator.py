@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsynth.market.features import Block
 from jaxsynth.models.comets_sv.forecast import Outlook
-from jaxsynth.models.comets_sv.memory import Patches
-from jaxsynth.models.layers import TimeEmbedding, leaky
+from jaxsynth.models.layers import TimeEmbedding, leaky, mix
 from jaxsynth.models.protocol import Layout
 from jaxsynth.noise import Noise
 
@@ -23,52 +23,47 @@ HIDDEN = 64
 MEAN_SIZE = float(np.sqrt(2 / np.pi))
 
 Weights = dict[str, Any]
-Texture = Callable[[Weights, Noise], tuple[Float[Array, "asset path bar"], Float[Array, "asset path bar"]]]
+Texture = Callable[[Weights, Noise], Block]
 
 
-def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "input*bar output*bar"]:
+def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output*bar input*bar"]:
     """A causal convolution over one patch, as the matrix that applies it in a single product."""
     bars, inputs, outputs = kernel.shape
     shifts = np.stack([np.eye(bars, k=lag, dtype=np.float32) for lag in range(bars)])
-    return jnp.einsum("lio,lst->isot", kernel, shifts, precision="highest").reshape(
-        inputs * bars, outputs * bars
+    return jnp.einsum("lio,lst->otis", kernel, shifts, precision="highest").reshape(
+        outputs * bars, inputs * bars
     )
 
 
-def texture(
-    weights: Weights, noise: Noise
-) -> tuple[Float[Array, "asset path bar"], Float[Array, "asset path bar"]]:
+def texture(weights: Weights, noise: Noise) -> Block:
     """Returns and volumes at unit level: a causal convolutional network over correlated shocks.
 
     This is most of the work, and does not depend on the past. `kernels.texture` is its fused twin.
     """
     assets, bars = len(weights["gains"]), len(weights["skip"]) // 2
-    shock, pulse = (
-        (mixing @ z.reshape(assets, -1)).reshape(z.shape)
-        for mixing, z in zip(weights["bar_mixing"], noise.normals(0, (assets, bars), axis=1), strict=True)
-    )
+    shock, pulse = map(mix, weights["bar_mixing"], noise.normals(0, (assets, bars)))
     size = jnp.abs(shock) - MEAN_SIZE
-    inputs = jnp.concatenate([size, pulse], -1)
-    outputs = (
-        leaky(inputs @ weights["first"] + weights["embedding"][:, None]) @ weights["second"]
-        + inputs @ weights["skip"]
-    )
-    gains = weights["gains"].T[..., None, None]
-    volatility = outputs[..., :bars] + gains[0] * size + gains[1] * pulse
-    return shock * jnp.exp(volatility), gains[2] * outputs[..., bars:] + gains[3] * size + gains[4] * pulse
+
+    def convolve(name: str, x: Array) -> Array:
+        return (weights[name] @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+
+    inputs = jnp.concatenate([size, pulse])
+    hidden = leaky(convolve("first", inputs) + weights["embedding"][..., None])
+    outputs = convolve("second", hidden) + convolve("skip", inputs)
+    gains = weights["gains"].T[..., None]
+    volatility = outputs[:bars] + gains[0] * size + gains[1] * pulse
+    return Block(shock * jnp.exp(volatility), gains[2] * outputs[bars:] + gains[3] * size + gains[4] * pulse)
 
 
 def generate(
     weights: Weights, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"], texture: Texture = texture
-) -> Patches:
+) -> Block:
     """One patch for each path, from `Generator.weights`. `slots` is the time of its first bar."""
     returns, volumes = texture(weights, noise)
-    assets, _, bars = returns.shape
+    bars, assets, _ = returns.shape
 
     # News moves a whole patch's volatility and volume, by more at some times of day.
-    news, flow = (
-        m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,), axis=1), strict=True)
-    )
+    news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))
     news, flow = (
         z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True)
     )
@@ -78,14 +73,14 @@ def generate(
     # Bursts hit every asset in the same bar, and hit their common move hardest.
     burst, mood = noise.normals(2, (bars,))
     strength = weights["burst"]
-    boost = jnp.exp(outlook.stress[:, None] + strength[0] * burst + strength[1] * mood[:, :1])
-    returns += weights["beta"][:, None, None] * ((boost - 1) * returns.mean(0))
+    boost = jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0])
+    returns += weights["beta"][:, None] * ((boost - 1) * returns.mean(1))[:, None]
     variance = 1 + (jnp.exp(2 * outlook.stress) - 1) * weights["explained"][:, None]
-    returns *= (jnp.exp(size) / jnp.sqrt(variance))[..., None] * jnp.exp(strength[2] * burst)
-    if outlook.volume is None:
-        return Patches(returns, None)
+    returns *= jnp.exp(size) / jnp.sqrt(variance) * jnp.exp(strength[2] * burst)[:, None]
+    if volumes is None or outlook.volume is None:
+        return Block(returns, None)
     level = outlook.volume + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
-    return Patches(returns, volumes + level[..., None] + loadings[5][..., None] * burst)
+    return Block(returns, volumes + level + loadings[5] * burst[:, None])
 
 
 class Generator(nn.Module):
@@ -98,7 +93,7 @@ class Generator(nn.Module):
     layout: Layout
     patch: int
 
-    def __call__(self, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Patches:
+    def __call__(self, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Block:
         return generate(self.weights(), outlook, noise, slots)
 
     @nn.compact
@@ -129,7 +124,7 @@ class Generator(nn.Module):
         return {
             "bar_mixing": mixing("bar_mixing"),
             "first": convolution("first", 0.7, 2, width),
-            "embedding": jnp.repeat(bias, self.patch, 1),
+            "embedding": jnp.repeat(bias.T, self.patch, 0),
             "second": convolution("second", 0.05, width, 2) * (4 / width) ** 0.5,
             "skip": convolution("skip", 0.02, 2, 2),
             "gains": by_asset("gains", [0, 0.1, 1, 0.4, 0.8]) * jnp.where(np.arange(5) < 2, 1, spread),

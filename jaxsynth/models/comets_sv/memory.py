@@ -8,21 +8,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block, Series
 
 Rates = Float[np.ndarray, " scale"]
 
 
-class Patches(NamedTuple):
-    """Bars in the generator's layout. For real data, the path axis runs over consecutive patches."""
-
-    returns: Float[Array, "asset path bar"]
-    volumes: Float[Array, "asset path bar"] | None
-
-    @classmethod
-    def cut(cls, series: Series, patch: int) -> "Patches":
-        """One real series as patches, the last of which ends with it."""
-        return cls(*jax.tree.map(lambda x: x[len(x) % patch :].T.reshape(x.shape[1], -1, patch), series))
+def cut(series: Series, patch: int) -> Block:
+    """One real series as patches along the path axis. The last patch ends with it."""
+    return Block(
+        *jax.tree.map(lambda x: x[len(x) % patch :].reshape(-1, patch, x.shape[1]).transpose(1, 2, 0), series)
+    )
 
 
 class Memory(NamedTuple):
@@ -34,20 +29,20 @@ class Memory(NamedTuple):
     common: Float[Array, "scale 1 path"]
 
 
-def _observed(patches: Patches, mean=jnp.mean) -> Memory:  # type: ignore[no-untyped-def]
+def _observed(patches: Block, mean=jnp.mean) -> Memory:  # type: ignore[no-untyped-def]
     """The values that `Memory` averages, bar by bar."""
-    market = mean(patches.returns, 0, keepdims=True)
+    market = mean(patches.returns, 1, keepdims=True)
     return Memory(jnp.abs(patches.returns), patches.volumes, patches.returns, jnp.abs(market))
 
 
-def update(memory: Memory, patches: Patches, rates: Rates) -> Memory:
+def update(memory: Memory, patches: Block, rates: Rates) -> Memory:
     """Take in one complete patch for each path."""
     return jax.tree.map(
-        lambda old, new: old + rates[:, None, None] * (new.mean(-1) - old), memory, _observed(patches)
+        lambda old, new: old + rates[:, None, None] * (new.mean(0) - old), memory, _observed(patches)
     )
 
 
-def remember(patches: Patches, rates: Rates) -> tuple[Memory, Memory]:
+def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
     """The memory after consecutive real patches, without a path axis, and the memory before each.
 
     A missing bar leaves an average where it was, so halts are not remembered as calm. Where the past is
@@ -55,8 +50,8 @@ def remember(patches: Patches, rates: Rates) -> tuple[Memory, Memory]:
     """
 
     def average(values: Array, neutral: float) -> tuple[Array, Array]:
-        share = jnp.isfinite(values).mean(-1)
-        means = jnp.nan_to_num(values).mean(-1) / jnp.maximum(share, 1e-6)
+        share = jnp.isfinite(values).mean(0)
+        means = jnp.nan_to_num(values).mean(0) / jnp.maximum(share, 1e-6)
 
         def step(
             state: tuple[Array, Array], inputs: tuple[Array, Array]
@@ -66,7 +61,7 @@ def remember(patches: Patches, rates: Rates) -> tuple[Memory, Memory]:
             weight = weight + rate * (1 - weight)
             return (level + rate / weight * (mean - level), weight), level
 
-        level = jnp.full((len(rates), len(values)), neutral, jnp.float32)
+        level = jnp.full((len(rates), len(share)), neutral, jnp.float32)
         (last, _), before = lax.scan(
             step, (level, jnp.ones_like(level) * rates[:, None] / 4), (means.T, share.T)
         )

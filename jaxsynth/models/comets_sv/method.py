@@ -12,12 +12,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.hardware import is_hopper
-from jaxsynth.market.features import Series
+from jaxsynth.market.features import Block, Series
 from jaxsynth.models.comets_sv.calibration import calibrate
 from jaxsynth.models.comets_sv.critic import Critic
 from jaxsynth.models.comets_sv.forecast import Forecast, Outlook, fit_forecast, residuals
 from jaxsynth.models.comets_sv.generator import Generator, generate, texture
-from jaxsynth.models.comets_sv.memory import Memory, Patches, Rates, remember, update
+from jaxsynth.models.comets_sv.memory import Memory, Rates, cut, remember, update
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
@@ -32,7 +32,7 @@ _PENALTY = 30.0
 class Residuals(NamedTuple):
     """Real patches relative to their forecasts, with the stress forecast for each and its first slot."""
 
-    patches: Patches
+    patches: Block
     stress: Float[Array, " path"]
     slots: Int[Array, " path"]
 
@@ -74,7 +74,6 @@ class CometsSV(Trained):
 
     name = "comets-sv"
     ticks = True
-    path_axis = 2
 
     steps: int = 2000
     patch: int = 16
@@ -132,9 +131,9 @@ class CometsSV(Trained):
         return Critic(self.layout, self.alpha)
 
     @partial(jax.jit, static_argnums=0)
-    def _cut(self, real: Window) -> tuple[Memory, Patches, Int[Array, " path"]]:
+    def _cut(self, real: Window) -> tuple[Memory, Block, Int[Array, " path"]]:
         """Real bars as patches, with the memory before each and its first slot."""
-        patches = Patches.cut(real.series, self.patch)
+        patches = cut(real.series, self.patch)
         return (
             remember(patches, self.rates)[1],
             patches,
@@ -142,15 +141,15 @@ class CometsSV(Trained):
         )
 
     @partial(jax.jit, static_argnums=0)
-    def _residuals(self, forecast: PyTree, memory: Memory, patches: Patches, slots: Array) -> Residuals:
+    def _residuals(self, forecast: PyTree, memory: Memory, patches: Block, slots: Array) -> Residuals:
         outlook: Any = self.forecast.apply(forecast, memory, slots)
         return Residuals(residuals(patches, outlook), outlook.stress, slots)
 
     def prepare(self, real: Window) -> Data:
-        cut = self._cut(real)
-        forecast = fit_forecast(self.forecast, *cut)
-        left = self._residuals(forecast, *cut)
-        starts = choose_starts(np.isfinite(left.patches.returns).any((0, 2)), 0, self.span)
+        pieces = self._cut(real)
+        forecast = fit_forecast(self.forecast, *pieces)
+        left = self._residuals(forecast, *pieces)
+        starts = choose_starts(np.isfinite(left.patches.returns).any((0, 1)), 0, self.span)
         target, spread = self._real_moments(left, starts.training)
         held_out = self._real_moments(left, starts.validation)[0]
         return Data(real, forecast, _measure(left.patches), left, starts, target, spread, held_out)
@@ -158,10 +157,10 @@ class CometsSV(Trained):
     def _windows(self, left: Residuals, starts: Array) -> Residuals:
         rows = (starts[:, None] + jnp.arange(self.span)).ravel()
         return Residuals(
-            jax.tree.map(lambda x: x[:, rows], left.patches), left.stress[rows], left.slots[rows]
+            jax.tree.map(lambda x: x[..., rows], left.patches), left.stress[rows], left.slots[rows]
         )
 
-    def _moments(self, patches: Patches, slots: Array) -> Moments:
+    def _moments(self, patches: Block, slots: Array) -> Moments:
         return moments(jax.tree.map(jnp.nan_to_num, patches), slots, self.layout.bars_per_day)
 
     def _real_moments(self, left: Residuals, starts: Array) -> tuple[Moments, Moments]:
@@ -202,9 +201,9 @@ class CometsSV(Trained):
         starts = draw(key, data.starts.training, 2 * max(self.batch_size // 2, 1))
         return Batch(self._windows(data.residuals, starts), data.target, data.spread)
 
-    def _fake(self, generator: PyTree, fixed: PyTree, real: Residuals, key: PRNGKeyArray) -> Patches:
+    def _fake(self, generator: PyTree, fixed: PyTree, real: Residuals, key: PRNGKeyArray) -> Block:
         """Generated residuals under the real ones' conditions, zero wherever those are missing."""
-        zero = jnp.zeros(real.patches.returns.shape[:2])
+        zero = jnp.zeros(real.patches.returns.shape[1:])
         outlook = Outlook(zero, zero if self.layout.volumes else None, real.stress)
         noise = Noise(
             jax.random.bits(key, (2,)), jnp.arange(len(real.slots), dtype=jnp.uint32), jnp.uint32(0)
@@ -212,9 +211,9 @@ class CometsSV(Trained):
         fake = self.generator.apply({"params": generator, "fixed": fixed}, outlook, noise, real.slots)
         return jax.tree.map(lambda x, seen: jnp.where(jnp.isnan(seen), 0, x), fake, real.patches)
 
-    def _bars(self, patches: Patches, span: int | None = None) -> Float[Array, "series asset batch time"]:
+    def _bars(self, patches: Block, span: int | None = None) -> Float[Array, "series asset batch time"]:
         """Patches joined into the critic's windows."""
-        stacked = jnp.nan_to_num(jnp.stack([x for x in patches if x is not None]))
+        stacked = jnp.nan_to_num(jnp.stack([x for x in patches if x is not None])).transpose(0, 2, 3, 1)
         return stacked.reshape(*stacked.shape[:2], -1, (span or self.span) * self.patch)
 
     def train_step(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -241,10 +240,10 @@ class CometsSV(Trained):
             state.critic
         )
 
-        def generator_loss(fake: Patches) -> tuple[Array, Metrics]:
+        def generator_loss(fake: Block) -> tuple[Array, Metrics]:
             half = len(batch.real.slots) // 2
             first, second = (
-                self._moments(jax.tree.map(lambda x, rows=rows: x[:, rows], fake), batch.real.slots[rows])
+                self._moments(jax.tree.map(lambda x, rows=rows: x[..., rows], fake), batch.real.slots[rows])
                 for rows in (slice(half), slice(half, None))
             )
             error = distance(first, second, batch.target, batch.spread)
@@ -278,7 +277,7 @@ class CometsSV(Trained):
         def one(inputs: tuple[Array, PRNGKeyArray]) -> tuple[Moments, list[Array]]:
             real = self._windows(data.residuals, inputs[0])
             fake = self._fake(state.average, state.fixed, real, inputs[1])
-            channels = [self._bars(p).reshape(-1, p.returns[0].size).T for p in (real.patches, fake)]
+            channels = [self._bars(p).reshape(-1, p.returns[:, 0].size).T for p in (real.patches, fake)]
             return self._moments(fake, real.slots), [pearson(x) for x in channels]
 
         found, (real, fake) = jax.tree.map(
@@ -315,27 +314,27 @@ class CometsSV(Trained):
         return {**params, "weights": weights}
 
     def start(self, params: PyTree, history: Window) -> Memory:
-        return remember(Patches.cut(history.series, self.patch), self.rates)[0]
+        return remember(cut(history.series, self.patch), self.rates)[0]
 
-    def advance(self, params: PyTree, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Series]:
+    def advance(self, params: PyTree, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
         weights = params.get("weights") or self.generator.apply(params["generator"], method="weights")
-        outlook: Any = self.forecast.apply(params["forecast"], carry, clock[:, 0])
+        outlook: Any = self.forecast.apply(params["forecast"], carry, clock[0])
         if self.backend == "fused":
             from jaxsynth.kernels.texture import fused_texture as network
         else:
             network = texture  # type: ignore[assignment]
-        patches = generate(weights, outlook, noise, clock[:, 0], network)
-        return update(carry, patches, self.rates), Series(
-            *jax.tree.map(lambda x: x.transpose(1, 2, 0), patches)
-        )
+        patches = generate(weights, outlook, noise, clock[0], network)
+        return update(carry, patches, self.rates), patches
 
-    def critic(self, params: PyTree, past: Series, future: Series, clock: Clock) -> Float[Array, " path"]:
+    def critic(
+        self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
+    ) -> Float[Array, " path"]:
         """Higher is more realistic. `clock` covers the past and the future, which is 16 bars or more."""
         span = future.returns.shape[1] // self.patch
 
         def one(series: Series, slots: Array) -> Array:
             left = self._residuals(params["forecast"], *self._cut(Window(series, slots)))
-            bars = self._bars(jax.tree.map(lambda x: x[:, -span:], left.patches), span)
+            bars = self._bars(jax.tree.map(lambda x: x[..., -span:], left.patches), span)
             scores: Any = self.critic_network.apply(params["critic"], bars, left.slots[-span:][:1])
             return scores[0]
 
@@ -343,15 +342,15 @@ class CometsSV(Trained):
         return jax.vmap(one)(joined, jnp.broadcast_to(clock, joined.returns.shape[:2]))
 
 
-def _measure(patches: Patches) -> PyTree:
+def _measure(patches: Block) -> PyTree:
     """The generator's "fixed" collection, from real residuals."""
     returns = np.clip(patches.returns, -10, 10)
     volumes = np.abs(returns) if patches.volumes is None else np.asarray(patches.volumes)
-    flat = [x.reshape(len(x), -1).T for x in (returns, volumes)]
+    flat = [x.swapaxes(1, 2).reshape(-1, x.shape[1]) for x in (returns, volumes)]
     correlation = np.nan_to_num(pairwise(flat[0]))
     np.fill_diagonal(correlation, 1)
     with_market, market_variance = correlation.mean(1), max(correlation.mean(), 1e-3)
-    patch_means = [np.nan_to_num(x).mean(-1).T for x in (np.abs(returns) - 1, volumes)]
+    patch_means = [np.nan_to_num(x).mean(0).T for x in (np.abs(returns) - 1, volumes)]
     fixed = {
         "bar_mixing": np.stack([mixing(pairwise(x)) for x in flat]),
         "patch_mixing": np.stack([mixing(pairwise(x)) for x in patch_means]),

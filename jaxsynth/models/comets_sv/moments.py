@@ -4,42 +4,42 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxsynth.market.features import Block
 from jaxsynth.models.comets_sv.forecast import phases
-from jaxsynth.models.comets_sv.memory import Patches
 
 Moments = dict[str, Array]
 
 
-def moments(patches: Patches, slots: Int[Array, " path"], bars_per_day: int) -> Moments:
+def moments(patches: Block, slots: Int[Array, " path"], bars_per_day: int) -> Moments:
     """Means over patches, for each asset or pair. Missing bars are zero, in generated patches too."""
     z, u = patches
     size = jnp.abs(z)
     bounded = z / jnp.sqrt(1 + z**2 / 100)
     found: dict[str, Float[Array, "..."]] = {
-        "size": size.mean((1, 2)),
-        "root": jnp.sqrt(size + 0.2).mean((1, 2)),
-        "square": (bounded**2).mean((1, 2)),
-        "tail": jax.nn.relu(size - 4).mean((1, 2)),
+        "size": size.mean((0, 2)),
+        "root": jnp.sqrt(size + 0.2).mean((0, 2)),
+        "square": (bounded**2).mean((0, 2)),
+        "tail": jax.nn.relu(size - 4).mean((0, 2)),
         "returns together": _products(bounded),
     }
-    market = bounded.mean(0)
+    market = bounded.mean(1)
     found |= {"market size": jnp.abs(market).mean(), "market tail": jax.nn.relu(jnp.abs(market) - 2).mean()}
     levels = {"size": jnp.abs(bounded) - 1}
     if u is not None:
         levels["volume"] = u
         found |= {
-            "volume": u.mean((1, 2)),
-            "volume square": (u**2).mean((1, 2)),
-            "volume size": jnp.abs(u).mean((1, 2)),
-            "volume skew": (u * jnp.abs(u)).mean((1, 2)),
-            "volume with size": (u * levels["size"]).mean((1, 2)),
+            "volume": u.mean((0, 2)),
+            "volume square": (u**2).mean((0, 2)),
+            "volume size": jnp.abs(u).mean((0, 2)),
+            "volume skew": (u * jnp.abs(u)).mean((0, 2)),
+            "volume with size": (u * levels["size"]).mean((0, 2)),
         }
     for name, x in levels.items():
         found[f"{name} together"] = _products(x)
-    if z.shape[-1] == 1:
+    if len(z) == 1:
         return found
 
-    means = {name: x.mean(-1) for name, x in levels.items()}
+    means = {name: x.mean(0) for name, x in levels.items()}
     phase = phases(slots, bars_per_day)
     for name, x in levels.items():
         found[f"{name} of patches together"] = _products(means[name])
@@ -48,13 +48,13 @@ def moments(patches: Patches, slots: Int[Array, " path"], bars_per_day: int) -> 
         for other, y in levels.items():
             found[f"{name} with {other} of patches"] = (means[name] * means[other]).mean(1)
             for lag in (1, 2, 5) if other == name else (1,):
-                if lag < z.shape[-1]:
-                    found[f"{name} after {other} at {lag}"] = (x[..., lag:] * y[..., :-lag]).mean((1, 2))
+                if lag < len(z):
+                    found[f"{name} after {other} at {lag}"] = (x[lag:] * y[:-lag]).mean((0, 2))
     return found
 
 
-def _products(x: Float[Array, "asset ..."]) -> Float[Array, "asset asset"]:
-    x = x.reshape(len(x), -1)
+def _products(x: Float[Array, "*bar asset path"]) -> Float[Array, "asset asset"]:
+    x = jnp.moveaxis(x, -2, 0).reshape(x.shape[-2], -1)
     return x @ x.T / x.shape[1]
 
 

@@ -1,0 +1,1 @@
+"""The scorecard, and the report that shows it."""

@@ -1,0 +1,103 @@
+"""Part 1 of the scorecard: the stylized facts of free-running paths, against real stretches."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxsynth import hardware
+from jaxsynth.engine.sampler import in_order
+from jaxsynth.market.bars import Bars
+from jaxsynth.market.paths import Paths
+from jaxsynth.stats.facts import DISTRIBUTIONS, FACTS, Statistics, Stretch, stylized_facts
+from jaxsynth.stats.series import mean, wasserstein
+
+STARTS = 24
+RESAMPLES = 40
+_KEPT_VALUES = 400_000
+
+
+class Measured(NamedTuple):
+    """What is kept of one source of paths."""
+
+    statistics: Statistics
+    """Each with a leading axis over the stretches."""
+    examples: list[Stretch]
+    """A few stretches, or their beginnings, for the figures and the copying test."""
+
+    def pooled(self, name: str, rows: Int[np.ndarray, " stretch"] | slice = slice(None)) -> np.ndarray:
+        values = self.statistics[name][rows]
+        return values.reshape(-1, values.shape[-1]) if name in DISTRIBUTIONS else mean(values)
+
+
+def stretch_bars(total: int, bars_per_day: int) -> int:
+    """24 days or 250 bars, whichever is more, but at most a third of the data."""
+    days = min(max(24, -(-250 // bars_per_day)), max(total // bars_per_day // 3, 1))
+    return days * bars_per_day
+
+
+def stretch_starts(bars: Bars, length: int) -> Int[np.ndarray, " start"]:
+    """Starts of days, spread over the data. Each has some history before it."""
+    starts = np.flatnonzero(bars.slots[1 : len(bars.slots) - length + 1] == 0) + 1
+    if not len(starts):
+        return np.array([1])
+    return starts[np.unique(np.linspace(0, len(starts) - 1, STARTS).round().astype(int))]
+
+
+def real_stretch(bars: Bars, start: int, length: int) -> Stretch:
+    rows = slice(start, start + length)
+    nights = slice(bars.opens[:start].sum(), bars.opens[: start + length].sum())
+    volumes = None if bars.volumes is None else bars.volumes[rows]
+    return Stretch(bars.returns[rows], volumes, bars.overnight[nights], bars.slots[rows])
+
+
+def generated_stretches(
+    paths: Paths, slots: Int[np.ndarray, " time"], opens: np.ndarray, like: Stretch | None = None
+) -> Iterator[Stretch]:
+    """Paths from one origin. Whatever the real stretch `like` lacks is blanked, so that both are measured alike."""
+    for index in range(len(paths)):
+        moves = paths.returns[index].astype(np.float32)
+        returns = np.where(opens[:, None], np.nan, moves)
+        volumes = None if paths.volumes is None else paths.volumes[index].astype(np.float32)
+        if like is not None:
+            returns[np.isnan(like.returns)] = np.nan
+            if volumes is not None and like.volumes is not None:
+                volumes[np.isnan(like.volumes)] = np.nan
+        yield Stretch(returns, volumes, moves[opens], slots)
+
+
+def measure(stretches: Iterable[Stretch], count: int, bars_per_day: int) -> Measured:
+    def one(stretch: Stretch) -> tuple[Statistics, Stretch]:
+        keep = max(_KEPT_VALUES // count // stretch.returns.shape[1], 200)
+        example = Stretch(*(None if x is None else x[:keep].copy() for x in stretch))  # type: ignore[arg-type]
+        return stylized_facts(stretch, bars_per_day), example
+
+    found, examples = zip(*in_order(one, stretches, hardware.cores()), strict=True)
+    shared = [name for name in found[0] if all(name in f for f in found)]
+    return Measured({name: np.stack([f[name] for f in found]) for name in shared}, list(examples))
+
+
+def distances(source: Measured, real: Measured, matched: bool) -> dict[str, Float[np.ndarray, " resample"]]:
+    """Each fact's distance from the real stretches: as measured, then over bootstrap resamples.
+
+    `matched` says that the paths come in equal groups, one from the start of each real stretch.
+    """
+    real_count, count = (len(m.examples) for m in (real, source))
+    rng = np.random.default_rng(0)
+    picks = np.vstack([np.arange(real_count), rng.integers(real_count, size=(RESAMPLES, real_count))])
+    if matched:
+        own = np.arange(count).reshape(real_count, -1)[picks].reshape(len(picks), -1)
+    else:
+        own = np.vstack([np.arange(count), rng.integers(count, size=(RESAMPLES, count))])
+
+    def distance(name: str, ours: np.ndarray, theirs: np.ndarray) -> float:
+        a, b = source.pooled(name, ours), real.pooled(name, theirs)
+        if name in DISTRIBUTIONS:
+            return float(mean(wasserstein(a, b)))
+        return float(mean(np.abs(a[: len(b)] - b[: len(a)]).ravel()))
+
+    names = [name for name in FACTS if name in source.statistics and name in real.statistics]
+    return {
+        name: np.array([distance(name, *rows) for rows in zip(own, picks, strict=True)]) for name in names
+    }
