@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from math import factorial, pi, prod
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 Key = tuple[UInt32[Array, ""], UInt32[Array, ""]]
 
@@ -74,6 +75,11 @@ class Noise(NamedTuple):
         """Noise for paths 0 to `paths` - 1."""
         words = np.random.SeedSequence(seed).generate_state(2)
         return cls(words, np.arange(paths, dtype=np.uint32), np.zeros((), np.uint32))  # type: ignore[arg-type]
+
+    @classmethod
+    def drawn(cls, key: PRNGKeyArray, paths: int) -> "Noise":
+        """The same from a JAX key, for use in training."""
+        return cls(jax.random.bits(key, (2,)), jnp.arange(paths, dtype=jnp.uint32), jnp.uint32(0))
 
     def later(self, blocks: Array | int) -> "Noise":
         return self._replace(block=self.block + jnp.asarray(blocks, jnp.uint32))

@@ -89,7 +89,7 @@ def fit(
             digest = hashlib.sha256(b"".join(x.tobytes() for x in bars if x is not None)).hexdigest()
             identity = {"model": method.name, "data": digest, "seed": seed, **method.options(), "steps": None}
             checkpoints = Checkpoints(checkpoint, json.loads(json.dumps(identity)), resume)
-        params, log = train(method, method.prepare(real), seed, checkpoints, show)
+        params, log = train(method, method.prepare(real), scaling, seed, checkpoints, show)
     else:
         params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
 

@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from jaxsynth import hardware
 from jaxsynth.engine.progress import progress_bar
 from jaxsynth.errors import JaxsynthError, TrainingError
+from jaxsynth.market.features import Scaling
 from jaxsynth.models.protocol import Metrics, Trained
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
 
 
 def train(
-    method: Trained, data: PyTree, seed: int, checkpoints: "Checkpoints | None", show: bool
+    method: Trained, data: PyTree, scaling: Scaling, seed: int, checkpoints: "Checkpoints | None", show: bool
 ) -> tuple[PyTree, pd.DataFrame]:
     """The parameters of the best validated state, and the training log."""
     mesh = hardware.local_mesh()
@@ -152,6 +153,6 @@ def train(
                 raise KeyboardInterrupt
     if done % every:  # Kept out of the checkpoint, which a longer run must be able to continue exactly.
         run, log = validated(run, log)
-    return timeless.finish(jax.device_put(run.best, everywhere), data, finish_key), pd.DataFrame(
+    return timeless.finish(jax.device_put(run.best, everywhere), data, scaling, finish_key), pd.DataFrame(
         log
     ).set_index("step")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError, whole_number
-from jaxsynth.market.features import Block, Features, Series
+from jaxsynth.market.features import Block, Features, Scaling, Series
 from jaxsynth.market.market import Market
 from jaxsynth.noise import Noise
 
@@ -156,15 +157,23 @@ class Method(ABC):
         count = len(clock) // self.block if blocks is None else blocks
         return lax.fori_loop(0, count, body, (carry, Block(empty, empty if self.layout.volumes else None)))
 
-    def free_run(
-        self, params: PyTree, real: Window, starts: Int[Array, " path"], noise: Noise, bars: int
-    ) -> Window:
-        """Paths that continue the training data from just before each of `starts`."""
-        carries = lax.map(lambda end: self.start(params, history_before(real, end, self.context)), starts)
-        length = -(-bars // self.block) * self.block
-        clock = (real.slots[starts] + jnp.arange(length)[:, None]) % self.layout.bars_per_day
-        block = self.unroll(params, self.spread(carries, jnp.arange(len(starts))), noise, clock)[1]
-        return jax.tree.map(lambda x: x[:, :bars], Window(block.by_path(), clock.T))
+    @partial(jax.jit, static_argnums=0)
+    def starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:
+        """`start` just before each of these positions in the training data, stacked on axis 0."""
+
+        def one(end: Array) -> PyTree:
+            rows = end - self.context + jnp.arange(self.context)
+            history = jax.tree.map(lambda x: x[jnp.maximum(rows, 0)], real)
+            series = jax.tree.map(lambda x: jnp.where(rows[:, None] >= 0, x, jnp.nan), history.series)
+            return self.start(params, history._replace(series=series))
+
+        return lax.map(one, ends)
+
+    def free_run(self, params: PyTree, carries: PyTree, noise: Noise, slots: Int[Array, " path"], bars: int) -> Series:
+        """One path from each of the results of `starts`. `slots` is the time of its first bar."""
+        clock = (slots + jnp.arange(-(-bars // self.block) * self.block)[:, None]) % self.layout.bars_per_day
+        block = self.unroll(params, self.spread(carries, jnp.arange(len(slots))), noise, clock)[1]
+        return jax.tree.map(lambda x: x[:bars], block).by_path()
 
 
 @dataclass(frozen=True)
@@ -192,14 +201,7 @@ class Trained(Method):
         """Measures on windows that `batch` never draws. The state with the lowest "validation" is kept."""
 
     @abstractmethod
-    def finish(self, state: PyTree, data: PyTree, key: PRNGKeyArray) -> PyTree:
+    def finish(self, state: PyTree, data: PyTree, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
         """The parameters to save, as nested dicts of arrays."""
 
 
-def history_before(real: Window, end: Array | int, length: int) -> Window:
-    """The `length` bars before position `end`, padded in front with NaN."""
-    rows = end - length + jnp.arange(length)
-    series = jax.tree.map(
-        lambda x: jnp.where(rows[:, None] >= 0, x[jnp.maximum(rows, 0)], jnp.nan), real.series
-    )
-    return Window(series, real.slots[jnp.maximum(rows, 0)])

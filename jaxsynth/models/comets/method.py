@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands
-from jaxsynth.market.features import Block, Series
+from jaxsynth.market.features import Block, Scaling, Series
 from jaxsynth.models.comets.networks import Critic, Generator
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
@@ -198,17 +198,17 @@ class Comets(Trained):
         errors = (real.mean((0, 1)) - fake.mean((0, 1))) / size, (real.std(1) - fake.std(1)).mean(0) / size
         return {"validation": distance + 0.1 * jnp.square(jnp.stack(errors)).mean(), "correlation": distance}
 
-    def finish(self, state: State, data: Data, key: PRNGKeyArray) -> PyTree:
+    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
         """Also measures the generator's own drift, which `advance` takes out of what it shows."""
         params = {
             "generator": state.generator,
             "critic": {"params": state.critic, "batch_stats": state.spectral},
             "drift": jnp.zeros(self.layout.assets),
         }
-        noise = Noise(jax.random.bits(key, (2,)), jnp.arange(64, dtype=jnp.uint32), jnp.uint32(0))
-        run = jax.jit(self.free_run, static_argnums=4)
-        paths = run(params, data.real, spaced(data.starts.training, 64), noise, 24 * self.future)
-        return {**params, "drift": paths.series.returns.mean((0, 1))}
+        starts = spaced(data.starts.training, 64)
+        carries, run = self.starts(params, data.real, starts), jax.jit(self.free_run, static_argnums=4)
+        paths = run(params, carries, Noise.drawn(key, len(starts)), data.real.slots[starts], 24 * self.future)
+        return {**params, "drift": paths.returns.mean((0, 1))}
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
         return fast_operands(device)

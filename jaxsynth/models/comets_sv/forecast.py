@@ -35,12 +35,10 @@ def levels(memory: Memory) -> Float[Array, "series scale asset path"]:
     return jnp.stack([x for x in (jnp.log(memory.size + FLOOR), memory.volume) if x is not None])
 
 
-def signals(
-    memory: Memory, level: Float[Array, "series scale asset path"]
-) -> Float[Array, "signal asset path"]:
-    """Differences between neighbouring time scales, and recent signed moves. All vanish in a steady market."""
-    trends = (level[:, :-1] - level[:, 1:]).reshape(-1, *level.shape[2:])
-    return jnp.concatenate([trends, memory.signed / (memory.size[len(memory.size) // 2] + FLOOR)])
+def signals(memory: Memory, level: Float[Array, "series scale asset path"]) -> Float[Array, "signal asset path"]:
+    """Recent signed moves, for the leverage effect; then volume's trends between neighbouring time scales."""
+    moves = memory.signed / (memory.size[len(memory.size) // 2] + FLOOR)
+    return jnp.concatenate([moves, *(level[1:, :-1] - level[1:, 1:])])
 
 
 def togetherness(memory: Memory) -> Float[Array, "scale path"]:
@@ -54,11 +52,17 @@ def phases(slots: Int[Array, " path"], bars_per_day: int) -> Float[Array, "3 pat
     return jnp.stack([jnp.ones_like(elapsed), jnp.exp(-40 * elapsed), jnp.exp(-6 * elapsed)])
 
 
+def _dot(a: Float[Array, "#series term #asset #path"], b: Float[Array, "#series term asset path"]) -> Array:
+    """A sum over few terms, written out so that it fuses into one loop."""
+    return sum((a[:, term] * b[:, term] for term in range(1, a.shape[1])), a[:, 0] * b[:, 0])
+
+
 class Forecast(nn.Module):
     """A contraction plus a bounded term, so that no weights can make a rollout diverge.
 
-    The market's level, and each asset's distance from it, are each a weighted mean over the time scales
-    with positive weights that sum to less than 1. Everything else passes through tanh.
+    The market's level, and each asset's distance from it, are each a weighted mean over the time scales,
+    with positive weights that sum to less than 1. The signals pass through tanh, and cannot sustain
+    themselves: signed moves have no mean, and volume informs volatility but not the other way round.
     """
 
     layout: Layout
@@ -80,20 +84,19 @@ class Forecast(nn.Module):
         together -= typical("together", lambda: together.mean(-1, keepdims=True))
         market_level, market_signal = level.mean(2), signal.mean(1)
 
-        persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1))
-        market_weights, own_weights = persistence * nn.softmax(4 * zeros("mixture", 2, series, scales))
-        loading = zeros("loading", series, assets, 1)
-        market = (market_weights[..., None] * market_level).sum(1)[:, None] * (
-            1 + loading - loading.mean(1, keepdims=True)
-        )
-        own = (own_weights[..., None, None] * (level - market_level[:, :, None])).sum(1)
-
         phase = phases(slots, self.layout.bars_per_day)
-        by_time = zeros("by_time", 2, series, len(signal), len(phase)) @ phase
-        by_asset = zeros("by_asset", series, len(signal), assets, 1)
-        bounded = ((by_time[0][:, :, None] + by_asset) * signal).sum(1) + (by_time[1] * market_signal).sum(1)[
-            :, None
-        ]
+        persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1, 1))
+        shares = nn.softmax(4 * zeros("mixture", 2, series, scales, 1) + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:], 2)
+        market = persistence[0] * (shares[0] * market_level).sum(1, keepdims=True)
+        loading = zeros("loading", series, assets, 1)
+        own_shares = shares[1][:, :, None] * jnp.exp(zeros("mixture_by_asset", series, scales, assets, 1))
+        own = persistence[1] * _dot(own_shares / own_shares.sum(1, keepdims=True), level - market_level[:, :, None])
+        own += loading * market
+        own -= own.mean(1, keepdims=True)
+
+        allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(signal)) < len(memory.signed))
+        by_time = allowed[..., None] * (zeros("signal", 2, series, len(signal), len(phase)) @ phase)
+        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(1, keepdims=True)
         expected = zeros("bias", series, assets, 1) + market + own + REACH * jnp.tanh(0.1 * bounded / REACH)
 
         drivers = jnp.concatenate([0.1 * market_signal, market_level[0], together])
@@ -163,7 +166,7 @@ def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows:
         shared = 1 + 0.2 * (assets - 1)
         for name, spread in _PRIORS.items():
             total += (
-                (1 if name in ("by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
+                (1 if name in ("mixture_by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
             )
         return total / size.size
 
@@ -182,8 +185,9 @@ _PRIORS = {
     "persistence": 0.3,
     "mixture": 0.3,
     "loading": 0.1,
-    "by_time": 0.2,
-    "by_asset": 0.06,
+    "mixture_by_time": 0.3,
+    "mixture_by_asset": 0.5,
+    "signal": 0.15,
     "stress": 0.3,
     "stress_by_time": 0.3,
 }

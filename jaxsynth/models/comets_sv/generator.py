@@ -10,6 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block
@@ -23,7 +24,7 @@ HIDDEN = 64
 MEAN_SIZE = float(np.sqrt(2 / np.pi))
 
 Weights = dict[str, Any]
-Texture = Callable[[Weights, Noise], Block]
+Texture = Callable[[Weights, Noise, Float[Array, "bar path"]], Block]
 
 
 def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output*bar input*bar"]:
@@ -35,13 +36,17 @@ def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array,
     )
 
 
-def texture(weights: Weights, noise: Noise) -> Block:
+def texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"]) -> Block:
     """Returns and volumes at unit level: a causal convolutional network over correlated shocks.
 
-    This is most of the work, and does not depend on the past. `kernels.texture` is its fused twin.
+    `boost` multiplies the part of the shocks that all assets share. Each asset's own shocks stay standard
+    normal, so correlation can change without moving volatility. This function is most of the work, and
+    `kernels.texture` is its fused twin.
     """
-    assets, bars = len(weights["gains"]), len(weights["skip"]) // 2
+    assets, bars = len(weights["gains"]), len(boost)
     shock, pulse = map(mix, weights["bar_mixing"], noise.normals(0, (assets, bars)))
+    shock += weights["beta"][:, None] * ((boost - 1) * shock.mean(1))[:, None]
+    shock *= lax.rsqrt(1 + weights["explained"][:, None] * (boost**2 - 1)[:, None])
     size = jnp.abs(shock) - MEAN_SIZE
 
     def convolve(name: str, x: Array) -> Array:
@@ -59,8 +64,11 @@ def generate(
     weights: Weights, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"], texture: Texture = texture
 ) -> Block:
     """One patch for each path, from `Generator.weights`. `slots` is the time of its first bar."""
-    returns, volumes = texture(weights, noise)
-    bars, assets, _ = returns.shape
+    assets, bars = len(weights["gains"]), len(weights["skip"]) // 2
+    # Bursts hit every asset in the same bar, and make them move together.
+    burst, mood = noise.normals(2, (bars,))
+    strength = weights["burst"]
+    returns, volumes = texture(weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0]))
 
     # News moves a whole patch's volatility and volume, by more at some times of day.
     news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))
@@ -70,13 +78,7 @@ def generate(
     loadings, amplitude = weights["loadings"].T[..., None], weights["amplitude"][slots].T
     size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news
 
-    # Bursts hit every asset in the same bar, and hit their common move hardest.
-    burst, mood = noise.normals(2, (bars,))
-    strength = weights["burst"]
-    boost = jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0])
-    returns += weights["beta"][:, None] * ((boost - 1) * returns.mean(1))[:, None]
-    variance = 1 + (jnp.exp(2 * outlook.stress) - 1) * weights["explained"][:, None]
-    returns *= jnp.exp(size) / jnp.sqrt(variance) * jnp.exp(strength[2] * burst)[:, None]
+    returns *= jnp.exp(size) * jnp.exp(strength[2] * burst)[:, None]
     if volumes is None or outlook.volume is None:
         return Block(returns, None)
     level = outlook.volume + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
@@ -86,8 +88,7 @@ def generate(
 class Generator(nn.Module):
     """Weights are shared across assets but for embeddings, loadings and correlations.
 
-    The "fixed" collection holds what is measured on the data: starting correlations, each asset's beta
-    to the mean return, and the share of its variance which that explains.
+    The "fixed" collection holds what is measured on the data: correlations to start from, and volume's spread.
     """
 
     layout: Layout
@@ -121,8 +122,13 @@ class Generator(nn.Module):
         )
         time = TimeEmbedding(self.layout, 2, name="time")(jnp.arange(self.layout.bars_per_day))
         spread = fixed["volume_spread"][:, None]
+        bar_mixing = mixing("bar_mixing")
+        market = bar_mixing[0].mean(0)
+        covariance, variance = (bar_mixing[0] * market).sum(1), (market**2).sum() + 1e-6
         return {
-            "bar_mixing": mixing("bar_mixing"),
+            "bar_mixing": bar_mixing,
+            "beta": covariance / variance,
+            "explained": covariance**2 / variance,
             "first": convolution("first", 0.7, 2, width),
             "embedding": jnp.repeat(bias.T, self.patch, 0),
             "second": convolution("second", 0.05, width, 2) * (4 / width) ** 0.5,
@@ -134,6 +140,4 @@ class Generator(nn.Module):
             * jnp.where(np.arange(6) < 2, 1, spread),
             "amplitude": jnp.exp(0.3 * time),
             "burst": around("burst", 0.1, 3),
-            "beta": fixed["beta"],
-            "explained": fixed["explained"],
         }

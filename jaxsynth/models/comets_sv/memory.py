@@ -12,6 +12,9 @@ from jaxsynth.market.features import Block, Series
 
 Rates = Float[np.ndarray, " scale"]
 
+_FAST_SCALES = 5
+"""Signed returns are remembered over these alone. Slower averages would only fit the data's one crash."""
+
 
 def cut(series: Series, patch: int) -> Block:
     """One real series as patches along the path axis. The last patch ends with it."""
@@ -25,7 +28,7 @@ class Memory(NamedTuple):
 
     size: Float[Array, "scale asset path"]
     volume: Float[Array, "scale asset path"] | None
-    signed: Float[Array, "scale asset path"]
+    signed: Float[Array, "fast asset path"]
     common: Float[Array, "scale 1 path"]
 
 
@@ -38,7 +41,7 @@ def _observed(patches: Block, mean=jnp.mean) -> Memory:  # type: ignore[no-untyp
 def update(memory: Memory, patches: Block, rates: Rates) -> Memory:
     """Take in one complete patch for each path."""
     return jax.tree.map(
-        lambda old, new: old + rates[:, None, None] * (new.mean(0) - old), memory, _observed(patches)
+        lambda old, new: old + rates[: len(old), None, None] * (new.mean(0) - old), memory, _observed(patches)
     )
 
 
@@ -49,7 +52,7 @@ def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
     short, an average covers what there is. With complete data this tends to `update`.
     """
 
-    def average(values: Array, neutral: float) -> tuple[Array, Array]:
+    def average(values: Array, neutral: float, rates: Rates) -> tuple[Array, Array]:
         share = jnp.isfinite(values).mean(0)
         means = jnp.nan_to_num(values).mean(0) / jnp.maximum(share, 1e-6)
 
@@ -68,9 +71,8 @@ def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
         return last, jnp.moveaxis(before, 0, -1)
 
     observed = _observed(patches, _mean_of_seen)
-    pairs = [
-        (None, None) if x is None else average(x, n) for x, n in zip(observed, (1, 0, 0, 0.6), strict=True)
-    ]
+    settings = (1, rates), (0, rates), (0, rates[:_FAST_SCALES]), (0.6, rates)
+    pairs = [(None, None) if x is None else average(x, *s) for x, s in zip(observed, settings, strict=True)]
     return Memory(*(pair[0] for pair in pairs)), Memory(*(pair[1] for pair in pairs))  # type: ignore[arg-type]
 
 

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.hardware import is_hopper
-from jaxsynth.market.features import Block, Series
+from jaxsynth.market.features import Block, Scaling, Series
 from jaxsynth.models.comets_sv.calibration import calibrate
 from jaxsynth.models.comets_sv.critic import Critic
 from jaxsynth.models.comets_sv.forecast import Forecast, Outlook, fit_forecast, residuals
@@ -205,9 +205,7 @@ class CometsSV(Trained):
         """Generated residuals under the real ones' conditions, zero wherever those are missing."""
         zero = jnp.zeros(real.patches.returns.shape[1:])
         outlook = Outlook(zero, zero if self.layout.volumes else None, real.stress)
-        noise = Noise(
-            jax.random.bits(key, (2,)), jnp.arange(len(real.slots), dtype=jnp.uint32), jnp.uint32(0)
-        )
+        noise = Noise.drawn(key, len(real.slots))
         fake = self.generator.apply({"params": generator, "fixed": fixed}, outlook, noise, real.slots)
         return jax.tree.map(lambda x, seen: jnp.where(jnp.isnan(seen), 0, x), fake, real.patches)
 
@@ -290,13 +288,15 @@ class CometsSV(Trained):
             "correlation": ((real - fake) ** 2).mean(),
         }
 
-    def finish(self, state: State, data: Data, key: PRNGKeyArray) -> PyTree:
-        params = {
-            "forecast": data.forecast,
-            "generator": {"params": state.average, "fixed": state.fixed},
-            "critic": {"params": state.critic},
+    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+        # The learned correlations become the fixed ones, which is where calibration adjusts them.
+        weights: Any = self.generator.apply({"params": state.average, "fixed": state.fixed}, method="weights")
+        generator = {
+            "params": {**state.average, "bar_mixing": jnp.zeros_like(weights["bar_mixing"])},
+            "fixed": {**state.fixed, "bar_mixing": weights["bar_mixing"]},
         }
-        return calibrate(self, params, data.real, key)
+        params = {"forecast": data.forecast, "generator": generator, "critic": {"params": state.critic}}
+        return calibrate(self, params, data.real, scaling, key)
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
         if not is_hopper(device):
@@ -347,15 +347,10 @@ def _measure(patches: Block) -> PyTree:
     returns = np.clip(patches.returns, -10, 10)
     volumes = np.abs(returns) if patches.volumes is None else np.asarray(patches.volumes)
     flat = [x.swapaxes(1, 2).reshape(-1, x.shape[1]) for x in (returns, volumes)]
-    correlation = np.nan_to_num(pairwise(flat[0]))
-    np.fill_diagonal(correlation, 1)
-    with_market, market_variance = correlation.mean(1), max(correlation.mean(), 1e-3)
     patch_means = [np.nan_to_num(x).mean(0).T for x in (np.abs(returns) - 1, volumes)]
     fixed = {
         "bar_mixing": np.stack([mixing(pairwise(x)) for x in flat]),
         "patch_mixing": np.stack([mixing(pairwise(x)) for x in patch_means]),
-        "beta": with_market / market_variance,
-        "explained": np.minimum(with_market**2 / market_variance, 1),
         "volume_spread": np.sqrt(np.nansum(flat[1] ** 2, 0) / np.maximum(np.isfinite(flat[1]).sum(0), 1)),
     }
     return {name: jnp.asarray(x, jnp.float32) for name, x in fixed.items()}
