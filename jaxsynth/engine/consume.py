@@ -6,7 +6,7 @@ from the network so that it never has to be compiled again.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -41,12 +41,15 @@ def _cumulative(returns: Float[Array, "time asset path"]) -> Float[Array, "time 
 
 
 def price(
-    block: Block, start_prices: Float[Array, "asset path"], total: Float[Array, "asset path"]
+    block: Block, start_prices: Float[Array, "asset path"], total: Float[Array, "asset path"], priced: bool
 ) -> tuple[Float[Array, "asset path"], Buffers]:
-    """The log return since the start, and a segment's bars.
+    """The log return since the start (for plain values, the change), and a segment's bars.
 
     Summing within the segment first, and prices from the start, keeps float32 accurate over years.
     """
+    if not priced:
+        before = jnp.concatenate([(start_prices + total)[None], block.returns[:-1]])
+        return block.returns[-1] - start_prices, {"prices": block.returns, "returns": block.returns - before}
     totals = total + _cumulative(block.returns)
     bars = {"prices": start_prices * jnp.exp(totals), "volumes": block.volumes, "returns": block.returns}
     return totals[-1], {name: x for name, x in bars.items() if x is not None}
@@ -112,9 +115,9 @@ def _first(segment: Block, length: int) -> Block:
 
 
 def _place(
-    length: int, buffers: Buffers, segment: Block, start_prices: Array, total: Array, at: Array
+    length: int, priced: bool, buffers: Buffers, segment: Block, start_prices: Array, total: Array, at: Array
 ) -> tuple[Buffers, Array]:
-    total, bars = price(_first(segment, length), start_prices, total)
+    total, bars = price(_first(segment, length), start_prices, total, priced)
     buffers = {name: lax.dynamic_update_slice_in_dim(x, bars[name], at, 0) for name, x in buffers.items()}
     return buffers, total
 
@@ -123,9 +126,10 @@ def _apply(traced: Traced, buffers: Buffers, frame: Frame) -> PyTree:
     return traced(buffers, frame)
 
 
-def _fold(traced: Traced, state: PyTree, segment: Block, frame: Frame, total: Array) -> tuple[PyTree, Array]:
-    new_total, bars = price(_first(segment, len(frame.times)), frame.start_prices, total)
-    return traced(bars, frame._replace(start_prices=frame.start_prices * jnp.exp(total)), state), new_total
+def _fold(traced: Traced, priced: bool, state: PyTree, segment: Block, frame: Frame, total: Array) -> tuple[PyTree, Array]:
+    new_total, bars = price(_first(segment, len(frame.times)), frame.start_prices, total, priced)
+    start = frame.start_prices * jnp.exp(total) if priced else frame.start_prices + total
+    return traced(bars, frame._replace(start_prices=start), state), new_total
 
 
 class Programs(NamedTuple):
@@ -139,10 +143,5 @@ class Programs(NamedTuple):
 
 @cache
 def programs() -> Programs:
-    options: Any = {
-        "static_argnums": 0,
-        "compiler_options": hardware.compiler_options(jax.local_devices()[0]),
-    }
-    return Programs(
-        jax.jit(_place, donate_argnums=1, **options), jax.jit(_apply, **options), jax.jit(_fold, **options)
-    )
+    jit = partial(jax.jit, compiler_options=hardware.compiler_options(jax.local_devices()[0]))
+    return Programs(jit(_place, static_argnums=(0, 1), donate_argnums=2), jit(_apply, static_argnums=0), jit(_fold, static_argnums=(0, 1)))

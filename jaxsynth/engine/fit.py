@@ -57,6 +57,8 @@ def _checked_bars(method: Method, market: Market) -> Bars:
 
 def _historical_drift(market: Market, bars: Bars) -> np.ndarray:
     """Each symbol's log return a year, from its first price to its last."""
+    if not market.priced:
+        return np.zeros(len(market.symbols))
     prices, seen = np.log(market.prices.to_numpy()), market.prices.notna().to_numpy()
     first, last, columns = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0), np.arange(seen.shape[1])
     total = prices[last, columns] - prices[first, columns]
@@ -72,7 +74,7 @@ def fit(
     method: Method, market: Market, seed: int, checkpoint: PathLike | None, resume: bool, show: bool
 ) -> Model:
     bars = _checked_bars(method, market)
-    scaling = fit_scaling(bars, method.layout.bars_per_day, method.features, method.ticks)
+    scaling = fit_scaling(bars, method.layout.bars_per_day, method.features, method.ticks, market.priced)
     slots = jnp.asarray(bars.slots, jnp.int32)
     real = Window(jax.jit(Scaling.encode)(scaling, Series(bars.returns, bars.volumes), slots), slots)  # type: ignore[arg-type]
     overnight = None

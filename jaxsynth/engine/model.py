@@ -130,7 +130,7 @@ class Model:
             def step(carry: tuple[State, Array, Noise], piece: rollout.Schedule) -> Any:
                 state, total, noise = carry
                 state, block = rollout.segment(self.method, weights, state, noise, piece, request.drift)
-                total, priced = consume.price(block, frame.start_prices, total)
+                total, priced = consume.price(block, frame.start_prices, total, self.history.priced)
                 return (state, total, noise.later(bars // self.method.block)), priced
 
             states = jax.lax.map(partial(rollout.begin, self.method, weights), histories)
@@ -139,7 +139,7 @@ class Model:
                 step, first, jax.tree.map(lambda x: x.reshape(-1, bars, x.shape[1]), schedule)
             )[1]
             priced = {name: x.reshape(-1, *x.shape[2:])[: request.steps] for name, x in priced.items()}
-            path = consume.as_path(priced, frame, tuple(self.symbols), self.method.layout.volumes)
+            path = consume.as_path(priced, frame, tuple(self.symbols), (self.history.volumes is not None))
             return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
 
         return generate
@@ -170,6 +170,8 @@ class Model:
     def _sampler(self, precision: str) -> Sampler:
         if precision not in ("auto", "float32"):
             raise JaxsynthError(f"precision must be 'auto' or 'float32', not {precision!r}.")
+        if not self.history.priced:  # Plain values can be smooth enough for 16-bit rounding to show.
+            precision = "float32"
         if precision not in self._samplers:
             if precision == "float32":
                 self._samplers[precision] = Sampler(self.method, self.weights)
@@ -185,10 +187,10 @@ class Model:
         return Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
 
     def _example(self, steps: int) -> Path:
-        return consume.example_path(steps, tuple(self.symbols), self.method.layout.volumes)
+        return consume.example_path(steps, tuple(self.symbols), (self.history.volumes is not None))
 
     def _path_bytes(self, steps: int) -> int:
-        return 4 * steps * len(self.symbols) * (2 + self.method.layout.volumes)
+        return 4 * steps * len(self.symbols) * (2 + (self.history.volumes is not None))
 
     def _check_results(self, one: PyTree, count: int) -> None:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
@@ -206,7 +208,7 @@ class Model:
     def _paths(self, job: Job, read: Reader, first: int, last: int) -> Paths:
         origin, ids = job.request.paths(np.arange(first, last))
         prices, volumes, returns = read(first, last)
-        if not (prices.min() > 0 and prices.max() < np.inf):
+        if not (prices.min() > (0 if self.history.priced else -np.inf) and prices.max() < np.inf):
             raise JaxsynthError(
                 f"{self.name} made prices beyond the range of float32. Shorten the paths, or refit."
             )

@@ -78,6 +78,13 @@ def conform(history: Market | Source, like: Market) -> Market:
         raise DataError("The history is empty.")
     if like.volumes is not None and history.volumes is None:
         raise DataError(f"The model needs volumes, and {history.source} has none.")
+    if history.priced != like.priced:
+        raise DataError("A model of prices needs a history of prices, and one of plain values needs plain values.")
+    if session.sequences and history.session != session:
+        sequence, slots = history.session.locate(history.times)
+        if not history.session.sequences or slots.max() >= session.bars_per_day:
+            raise DataError(f"The history must be the beginnings of {session}, as (sequence, time, feature).")
+        return replace(history, prices=history.prices.set_axis(session.times(sequence, slots)), session=session)
     if history.session.bar != session.bar:
         raise DataError(f"The model makes {session}, but {history.source} has {history.session}.")
     times = session.label(history.times) if session.dated else history.times
@@ -100,14 +107,15 @@ def conform(history: Market | Source, like: Market) -> Market:
 
 def locate_origins(history: Market, origins: Sequence[Any] | None, context: int) -> Origins:
     if origins is None:
-        rows = np.array([len(history)])
+        ends = np.diff(history.session.locate(history.times)[0]) if history.session.sequences else []
+        rows = np.append(np.flatnonzero(ends) + 1, len(history))
     else:
         origins = list(origins) if pd.api.types.is_list_like(origins) else [origins]
         rows = np.array([history.count_before(origin) for origin in origins], int)
         if not len(rows):
             raise JaxsynthError("origins is empty.")
-        following = history.session.following(history.times[-1:], 2)[0].times
-        late = [replace(history, prices=pd.DataFrame(index=following)).count_before(o) > 0 for o in origins]
+        following = replace(history, prices=pd.DataFrame(index=history.session.following(history.times[-1:], 1)[0].times))
+        late = [row == len(history) and following.count_before(o) > 0 for row, o in zip(rows, origins, strict=True)]
         if (outside := (rows == 0) | late).any():
             raise DataError(
                 f"The origin {origins[outside.argmax()]} lies outside the history, which runs from "
@@ -214,10 +222,14 @@ def make_request(
     first_path = whole_number("first_path", options.get("first_path", 0), 0, MOST_PATHS - count)
     session = like.session
     steps = _steps(session, origins.last, options.get("days"), options.get("steps"))
+    if session.sequences and session.locate(origins.last)[1].max() + steps >= session.bars_per_day:
+        raise JaxsynthError(f"This model continues {session}. Pass their beginnings as history, and steps that fit.")
     timelines = session.following(origins.last, steps)
     padding = [(0, 0), (0, -steps % segment)]
     slots = np.pad(np.stack([timeline.slots for timeline in timelines]).astype(np.int32), padding, "edge")
     opens = np.pad(np.stack([timeline.opens for timeline in timelines]), padding)
+    if "drift" in options and not like.priced:
+        raise JaxsynthError("drift applies to prices, and this model makes plain values.")
     drift = _drift(options.get("drift", 0.0), like.symbols, historical) / session.bars_per_year
     return Request(
         count,

@@ -66,10 +66,15 @@ def segment(
     drift: Float[Array, " asset"],
     blocks: Array | None = None,
 ) -> tuple[State, Block]:
-    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are meaningful."""
+    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are meaningful.
+
+    For data that is not prices, the block's `returns` are the values themselves.
+    """
     carry, features = method.unroll(weights.params, state.carry, noise, schedule.slots, blocks)
     returns, volumes = weights.scaling.decode(features, schedule.slots)
     level = state.level
+    if volumes is not None and not method.layout.priced:
+        return State(carry, level), Block(volumes, None)
     if weights.overnight is not None:
         day = method.layout.bars_per_day
         level, moves = draw_overnight(weights.overnight, level, features.returns, schedule.opens, noise, day)

@@ -149,25 +149,22 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     states = plain.begin(probe.origins)
     rows = np.arange(plain.chunk_size(1, probe.steps))
 
-    def features(sampler: Sampler) -> list[np.ndarray]:
-        real = jax.tree.map(
-            lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1]
-        )
-        encoded = weights.scaling.encode(real.by_path(), probe.schedule.slots[: probe.steps].T)
-        return [
-            np.where(known, x, 0)
-            for x, known in zip(encoded, (True, weights.scaling.spread > 0), strict=True)
-            if x is not None
-        ]
+    def bars(sampler: Sampler) -> Block:
+        return jax.tree.map(lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1])
 
-    expected = features(plain)
+    def error_of(got: Block, want: Block) -> float:
+        """The larger of the errors in returns and in log volumes, each beside its usual size."""
+        errors = [np.linalg.norm(got.returns - want.returns) / (np.linalg.norm(want.returns) + 1e-12)]
+        if got.volumes is not None and want.volumes is not None:
+            unit, spread = np.asarray(weights.scaling.unit)[:, None], np.asarray(weights.scaling.spread)
+            errors.append(np.sqrt(np.mean(np.log((got.volumes + unit) / (want.volumes + unit)) ** 2)) / spread.max())
+        return float(np.max(errors))
+
+    expected = bars(plain)
     for backend in backends:
         try:
             sampler = Sampler(replace(method, backend=backend), weights)
-            pairs = zip(features(sampler), expected, strict=True)
-            error = np.max(
-                [np.linalg.norm(got - want) / (np.linalg.norm(want) + 1e-9) for got, want in pairs]
-            )
+            error = error_of(bars(sampler), expected)
         except Exception as failure:  # A kernel can fail in any layer of the compiler or the driver.
             problem = f"failed here ({str(failure).strip().partition(chr(10))[0][:200]})"
         else:

@@ -37,6 +37,7 @@ def save(model: Model, path: PathLike, overwrite: bool) -> None:
         "model": model.name,
         "options": model.method.options(),
         "symbols": model.symbols,
+        "priced": history.priced,
         "session": asdict(model.session),
         "excluded": [symbol for _, symbol in history.excluded],
         "log": model.log.reset_index().to_dict("list"),
@@ -88,6 +89,7 @@ def _rebuild(header: dict[str, Any], tree: dict[str, Any], path: str) -> Model:
         session,
         excluded=tuple(zip(session.times(*tree["excluded"]), header["excluded"], strict=True)),
         source=f"the history in {path}",
+        priced=header["priced"],
     )
     method = models.find(header["model"])(models.Layout.of(history), **header["options"])
     overnight = Overnight(**tree["overnight"]) if "overnight" in tree else None

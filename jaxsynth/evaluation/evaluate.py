@@ -193,6 +193,8 @@ def _periods(
     if first is not None:
         train = conform(train, first.history)
     train = train if isinstance(train, Market) else read(train)
+    if not train.priced:
+        raise DataError("The scorecard is for prices. For plain values, use jaxsynth.evaluation.timegan.")
     test = conform(test, train)
     for name, model in models.items():
         if model.symbols != train.symbols or (model.history.volumes is None) != (train.volumes is None):

@@ -16,7 +16,9 @@ WGMMA = plgpu.Layout.WGMMA
 
 def operand(shape: tuple[int, ...]) -> Any:
     """Shared memory for float16 matrices, laid out for the tensor cores."""
-    return plgpu.SMEM(shape, jnp.float16, transforms=(plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32)))
+    return plgpu.SMEM(
+        shape, jnp.float16, transforms=(plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32))
+    )
 
 
 def load(ref: Any, layout: Any = WGMMA, optimized: bool = False) -> Array:
@@ -26,7 +28,9 @@ def load(ref: Any, layout: Any = WGMMA, optimized: bool = False) -> Array:
 
 def repeated(ref: Any, rows: int) -> Array:
     """A vector in every row."""
-    return plgpu.layout_cast(lax.broadcast_in_dim(load(ref, WGMMA.reduce(0)), (rows, ref.shape[0]), (1,)), WGMMA)
+    return plgpu.layout_cast(
+        lax.broadcast_in_dim(load(ref, WGMMA.reduce(0)), (rows, ref.shape[0]), (1,)), WGMMA
+    )
 
 
 def store(ref: Any, value: Array) -> None:

@@ -69,10 +69,16 @@ def pack(weights: Weights) -> Packed:
         [w["skip"][output, source].T for output in halves for source in halves],
     )
     gains = np.repeat(by_row(np.column_stack([w["gains"], w["explained"]])).T[..., None], BARS, -1)
-    return Packed(*(jnp.asarray(np.stack(x), jnp.float16) for x in operands), jnp.asarray(by_row(w["embedding"].T)), jnp.asarray(gains))
+    return Packed(
+        *(jnp.asarray(np.stack(x), jnp.float16) for x in operands),
+        jnp.asarray(by_row(w["embedding"].T)),
+        jnp.asarray(gains),
+    )
 
 
-def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"], interpret: bool = False) -> Block:
+def fused_texture(
+    weights: Weights, noise: Noise, boost: Float[Array, "bar path"], interpret: bool = False
+) -> Block:
     packed: Packed = weights["kernel"]
     assets, count = len(weights["gains"]), len(noise.ids)
     rows, paths = _tiling(assets)
@@ -110,15 +116,24 @@ def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"
             for index, normals in enumerate(box_muller(*threefry(words, path, position))):
                 draws[index] = normals.astype(jnp.float16)
             plgpu.commit_smem()
-            shock, pulse, shared = (products(zeros(height, BARS), (mixing.at[i], draws.at[i % 2])) for i in range(3))
+            shock, pulse, shared = (
+                products(zeros(height, BARS), (mixing.at[i], draws.at[i % 2])) for i in range(3)
+            )
             plgpu.commit_smem()  # Every warp must have read the draws before any writes the next.
 
             shock = (shock + (boost - 1) * shared) * lax.rsqrt(1 + gains[5] * (boost * boost - 1))
             size = jnp.abs(shock) - MEAN_SIZE
             inputs = size.astype(jnp.float16), pulse.astype(jnp.float16)
-            hidden = leaky(products(embedding, (inputs[0], first.at[0]), (inputs[1], first.at[1]))).astype(jnp.float16)
+            hidden = leaky(products(embedding, (inputs[0], first.at[0]), (inputs[1], first.at[1]))).astype(
+                jnp.float16
+            )
             volatility, volume = (
-                products(zeros(height, BARS), (hidden, second.at[i]), (inputs[0], skip.at[2 * i]), (inputs[1], skip.at[2 * i + 1]))
+                products(
+                    zeros(height, BARS),
+                    (hidden, second.at[i]),
+                    (inputs[0], skip.at[2 * i]),
+                    (inputs[1], skip.at[2 * i + 1]),
+                )
                 for i in range(2)
             )
             returns = shock * jnp.exp(volatility + gains[0] * size + gains[1] * pulse)
@@ -130,7 +145,16 @@ def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"
         out_type=jax.ShapeDtypeStruct((2, tiles, height, BARS), jnp.float32),
         grid=(programs,),
         grid_names=("program",),
-        scratch_types=[*(operand(x.shape) for x in packed[:4]), operand((2, height, BARS)), plgpu.Barrier(num_arrivals=4)],
+        scratch_types=[
+            *(operand(x.shape) for x in packed[:4]),
+            operand((2, height, BARS)),
+            plgpu.Barrier(num_arrivals=4),
+        ],
         **settings(interpret, approx_math=True),
-    )(jnp.stack(noise.key(0)), jnp.pad(noise.ids, spare), jnp.pad(boost.T, [spare, (0, 0)], constant_values=1), *packed)
+    )(
+        jnp.stack(noise.key(0)),
+        jnp.pad(noise.ids, spare),
+        jnp.pad(boost.T, [spare, (0, 0)], constant_values=1),
+        *packed,
+    )
     return Block(*made.reshape(2, -1, rows, BARS)[:, :count, :assets].transpose(0, 3, 2, 1))

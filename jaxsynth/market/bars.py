@@ -39,6 +39,13 @@ def to_bars(market: Market) -> Bars:
     night = np.cumsum(grid.opens)
     returns = np.full((len(night), len(market.symbols)), np.nan, np.float32)
     overnight = np.full((night[-1], len(market.symbols)), np.nan, np.float32)
+    if not market.priced:
+        # Plain values take the place of volumes, which every model treats as levels. Their returns are
+        # unrelated noise that is never shown, so that no model needs a case for having none.
+        values = returns.copy()
+        values[rows] = market.prices.to_numpy()
+        returns[rows] = np.random.default_rng(0).standard_normal(market.prices.shape, np.float32)
+        return Bars(returns, values, overnight, grid.slots, grid.opens, rows)
     for column, symbol in enumerate(market.symbols):
         prices = market.prices[symbol].to_numpy()
         seen = np.flatnonzero(np.isfinite(prices))

@@ -42,15 +42,16 @@ class Scaling(NamedTuple):
     """Generated returns smaller than this become zero, as prices move in ticks."""
     centre: Float[Array, "slot asset"]
     spread: Float[Array, " asset"]
-    unit: Float[Array, " asset"]
     whole: Float[Array, " asset"]
     """1 where volumes are whole numbers."""
+    unit: Float[Array, " asset"] | None = None
+    """None for plain values, which take no logarithm."""
 
     def encode(self, real: Series, slots: Int[Array, "*batch time"]) -> Series:
         returns = real.returns / self.scale[slots]
         if real.volumes is None:
             return Series(returns, None)
-        levels = jnp.log1p(real.volumes / self.unit) - self.centre[slots]
+        levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[slots]
         return Series(returns, levels / jnp.where(self.spread > 0, self.spread, jnp.nan))
 
     def decode(self, features: Block, slots: Int[Array, "time #path"]) -> Block:
@@ -58,16 +59,18 @@ class Scaling(NamedTuple):
         scale, centre = jax.lax.optimization_barrier(
             [x[slots].swapaxes(1, 2) for x in (self.scale, self.centre)]
         )
-        still, spread, unit, whole = (x[:, None] for x in (self.still, self.spread, self.unit, self.whole))
+        still, spread, whole = (x[:, None] for x in (self.still, self.spread, self.whole))
         returns = features.returns * scale
         returns = jnp.where(jnp.abs(returns) < still, 0, returns)
         if features.volumes is None:
             return Block(returns, None)
-        volumes = unit * jnp.maximum(jnp.exp(features.volumes * spread + centre) - 1, 0)
+        volumes = features.volumes * spread + centre
+        if self.unit is not None:
+            volumes = self.unit[:, None] * jnp.maximum(jnp.exp(volumes) - 1, 0)
         return Block(returns, volumes + whole * jax.lax.stop_gradient(jnp.floor(volumes + 0.5) - volumes))
 
 
-def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool = False) -> Scaling:
+def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool, priced: bool) -> Scaling:
     """Fit one of three feature transforms.
 
     "seasonal" divides returns by their mean size at that time of day, and removes volume's daily curve.
@@ -78,23 +81,21 @@ def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool = Fal
     sizes = np.abs(bars.returns)
     scale = _volatility_profile(sizes, bars) if kind == "seasonal" else flat * _mean(sizes**2) ** 0.5
     still = np.array([_half_tick(column) if ticks else 0.0 for column in sizes.T])
-    centre, spread, unit, whole = 0 * flat, np.zeros(assets), np.ones(assets), np.zeros(assets)
+    centre, spread, unit, whole = 0 * flat, np.zeros(assets), None, np.zeros(assets)
     if bars.volumes is not None:
-        whole = ~(bars.volumes % 1 > 0).any(0)
-        # log1p treats one unit as small, which a whole Bitcoin is not.
-        typical = np.exp(_mean(np.log(np.where(bars.volumes > 0, bars.volumes, np.nan))))
-        unit = np.where(whole, 1, 0.01 * typical)
-        levels = np.log1p(bars.volumes / unit)
+        whole, levels = ~(bars.volumes % 1 > 0).any(0), bars.volumes
+        if priced:
+            # log1p treats one unit as small, which a whole Bitcoin is not.
+            unit = np.where(whole, 1, 0.01 * np.exp(_mean(np.log(np.where(levels > 0, levels, np.nan)))))
+            levels = np.log1p(levels / unit)
         if kind == "range":
             low, high = (np.nan_to_num(extreme.reduce(levels)) for extreme in (np.fmin, np.fmax))
             centre, spread = flat * (high + low) / 2, (high - low) / 2
         else:
             centre = _volume_profile(levels, bars) if kind == "seasonal" else flat * _mean(levels)
             spread = np.sqrt(_mean((levels - centre[bars.slots]) ** 2))
-    if len(scale) < bars_per_day:  # Less than a day of data.
-        scale, centre = (np.pad(x, [(0, bars_per_day - len(x)), (0, 0)], "edge") for x in (scale, centre))
-    spread = np.where(spread > 1e-5, spread, 0)
-    return Scaling(*(jnp.asarray(x, jnp.float32) for x in (scale, still, centre, spread, unit, whole)))
+    spread = np.where(spread > 1e-6 * np.abs(centre).max(0), spread, 0)
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), Scaling(scale, still, centre, spread, whole, unit))  # type: ignore[arg-type]
 
 
 def _half_tick(sizes: Float[np.ndarray, " time"]) -> float:

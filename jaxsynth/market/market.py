@@ -35,6 +35,8 @@ class Market:
     excluded: tuple[tuple[Any, str], ...] = ()
     """The time and symbol of each move that may be a split. Models do not learn from these."""
     source: str = "the data"
+    priced: bool = True
+    """False if `prices` holds plain values, from `from_values`."""
 
     @classmethod
     def from_array(
@@ -49,6 +51,16 @@ class Market:
         from jaxsynth.market.read import from_arrays
 
         return from_arrays(prices, volumes, symbols, times)
+
+    @classmethod
+    def from_values(cls, values: ArrayLike, *, symbols: Sequence[str] | None = None) -> "Market":
+        """Data that is not prices: one (time, feature) series, or (sequence, time, feature) separate ones.
+
+        Values may have any sign, and are modelled as levels. Generated ones are in `Paths.prices`.
+        """
+        from jaxsynth.market.read import from_values
+
+        return from_values(values, symbols)
 
     @property
     def symbols(self) -> list[str]:
@@ -92,7 +104,7 @@ class Market:
         except (TypeError, ValueError):
             form = "a time such as 2018-04-10 or '2018-04-10 12:00'" if self.session.dated else "a row number"
             raise DataError(f"Cannot read {time!r} as {form}.") from None
-        return int((self.times < time).sum())
+        return int(self.times.searchsorted(time.ceil("s").as_unit("us") if self.session.dated else time))
 
     def split(self, at: Any) -> tuple["Market", "Market"]:
         """The bars before a time, and the rest. A fraction splits at the nearest start of a day."""

@@ -77,9 +77,7 @@ def from_arrays(
     if volumes is not None and np.shape(volumes) != np.shape(prices):
         raise DataError(f"Volumes have shape {np.shape(volumes)}, but prices have {np.shape(prices)}.")
     length, width = np.reshape(prices, (np.shape(prices)[0], -1)).shape
-    names = [f"S{i}" for i in range(width)] if symbols is None else [str(symbol) for symbol in symbols]
-    if len(names) != width or len(set(names)) != width:
-        raise DataError(f"The prices have {width} columns, which need as many distinct symbols.")
+    names = _names(symbols, width)
     index = pd.RangeIndex(length) if times is None else pd.DatetimeIndex(times).as_unit("us")
     if len(index) != length or index.hasnans:
         raise DataError(f"The prices have {length} rows, which need as many times.")
@@ -93,6 +91,24 @@ def from_arrays(
                 [tables.numbers(table[n], "the array", field == "price") for n in names]
             )
     return _clean(rows, "the array", None, None, "auto", False)
+
+
+def from_values(values: ArrayLike, symbols: Sequence[str] | None) -> Market:
+    """See `Market.from_values`."""
+    array = np.asarray(values, np.float64)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim not in (2, 3) or not array.size or not np.isfinite(array).all():
+        raise DataError(f"Values must be finite, shaped (time, feature) or (sequence, time, feature); not {array.shape}.")
+    table = pd.DataFrame(array.reshape(-1, array.shape[-1]), columns=_names(symbols, array.shape[-1]))
+    session = Session(offsets=tuple(range(array.shape[1] if array.ndim == 3 else 1)))
+    return Market(table, None, session, source="the array", priced=False)
+
+
+def _names(symbols: Sequence[str] | None, width: int) -> list[str]:
+    names = [f"S{i}" for i in range(width)] if symbols is None else [str(symbol) for symbol in symbols]
+    if len(names) != width or len(set(names)) != width:
+        raise DataError(f"The array has {width} columns, which need as many distinct symbols.")
+    return names
 
 
 def _stem(file: Path) -> str:

@@ -48,7 +48,10 @@ def exchange(name: str, first: int | None = None, last: int | None = None):  # t
 
 @dataclass(frozen=True)
 class Session:
-    """A market's regular bars. The default is that of undated data, whose times are row numbers."""
+    """A market's regular bars. The default is that of undated data, whose times are row numbers.
+
+    Undated data that comes as separate sequences has one "day" for each.
+    """
 
     bar: int = 0
     """Seconds between bars."""
@@ -66,6 +69,10 @@ class Session:
     @property
     def dated(self) -> bool:
         return self.bar > 0
+
+    @property
+    def sequences(self) -> bool:
+        return not self.dated and self.bars_per_day > 1
 
     @property
     def intraday(self) -> bool:
@@ -104,7 +111,7 @@ class Session:
     def locate(self, times: pd.Index) -> tuple[Int[np.ndarray, " time"], Int[np.ndarray, " time"]]:
         """Each time's trading day, counted from 1970, and its slot, which is -1 off the session."""
         if not self.dated:
-            return times.to_numpy(np.int64), np.zeros(len(times), np.int64)
+            return np.divmod(times.to_numpy(np.int64), self.bars_per_day)
         if not self.intraday:
             days, slots = self.wall_clock(times) // DAY, np.zeros(len(times), np.int64)
         else:
@@ -115,7 +122,7 @@ class Session:
     def times(self, days: Int[np.ndarray, " time"], slots: Int[np.ndarray, " time"]) -> pd.Index:
         """The inverse of `locate`."""
         if not self.dated:
-            return pd.Index(days, name="timestamp")
+            return pd.Index(days * self.bars_per_day + slots, name="timestamp")
         wall = days * DAY + self.start + np.asarray(self.offsets)[slots]
         times = pd.DatetimeIndex(wall.astype("datetime64[s]"), name="timestamp").as_unit("us")
         return self.label(Session(tz=self.zone).label(times) if self.zone else times)
@@ -152,7 +159,7 @@ class Session:
 
     def __str__(self) -> str:
         if not self.dated:
-            return "undated bars"
+            return f"sequences of {self.bars_per_day} steps" if self.sequences else "undated bars"
         names = [_WEEKDAYS[day] for day in self.weekdays]
         week = {5: "Mon to Fri", 7: "every day"}.get(len(names)) if self.weekdays[-1] < len(names) else None
         parts = ["daily bars"]

@@ -27,16 +27,22 @@ class Layout(NamedTuple):
     volumes: bool
     bars_per_day: int = 1
     bar_seconds: int = 0
+    priced: bool = True
+    """If not, the data is plain values. They arrive as volumes, and the returns mean nothing."""
 
     @classmethod
     def of(cls, market: Market) -> "Layout":
-        return cls(
-            len(market.symbols), market.volumes is not None, market.session.bars_per_day, market.session.bar
-        )
+        session, levels = market.session, market.volumes is not None or not market.priced
+        return cls(len(market.symbols), levels, session.bars_per_day, session.bar, market.priced)
+
+    @property
+    def sequences(self) -> bool:
+        """Whether each "day" is a separate sequence, which tells nothing of the next."""
+        return self.bars_per_day > 1 and not self.bar_seconds
 
     def bars_in(self, minutes: int) -> int:
         """The number of whole bars in so many minutes, and at least 1."""
-        return max(1, 60 * minutes // self.bar_seconds) if self.bars_per_day > 1 else 1
+        return max(1, 60 * minutes // self.bar_seconds) if self.bar_seconds else 1
 
 
 class Window(NamedTuple):
@@ -169,7 +175,9 @@ class Method(ABC):
 
         return lax.map(one, ends)
 
-    def free_run(self, params: PyTree, carries: PyTree, noise: Noise, slots: Int[Array, " path"], bars: int) -> Series:
+    def free_run(
+        self, params: PyTree, carries: PyTree, noise: Noise, slots: Int[Array, " path"], bars: int
+    ) -> Series:
         """One path from each of the results of `starts`. `slots` is the time of its first bar."""
         clock = (slots + jnp.arange(-(-bars // self.block) * self.block)[:, None]) % self.layout.bars_per_day
         block = self.unroll(params, self.spread(carries, jnp.arange(len(slots))), noise, clock)[1]
@@ -203,5 +211,3 @@ class Trained(Method):
     @abstractmethod
     def finish(self, state: PyTree, data: PyTree, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
         """The parameters to save, as nested dicts of arrays."""
-
-

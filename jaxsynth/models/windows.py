@@ -13,13 +13,15 @@ class Starts(NamedTuple):
     validation: Int[Array, " held"]
 
 
-def choose_starts(observed: Bool[np.ndarray, " time"], past: int, future: int) -> Starts:
+def choose_starts(observed: Bool[np.ndarray, " time"], past: int, future: int, sequence: int | None = None) -> Starts:
     """Where the futures of windows may start.
 
     One stretch in eight is held out, spread over the whole period so that no regime is lost to training.
     No training future overlaps a validation future, unless the data is too short to hold any out.
     """
     starts = np.arange(past, len(observed) - future + 1)
+    if sequence:  # Windows stay within one.
+        starts = starts[(starts % sequence >= past) & (starts % sequence + future <= sequence)]
     seen = np.concatenate([[0], np.cumsum(observed)])
     seen = seen[starts + future] - seen[starts]
     starts = starts[seen >= seen.max() / 2]

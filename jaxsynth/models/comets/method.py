@@ -33,10 +33,6 @@ class State(NamedTuple):
     critic_optimiser: optax.OptState
 
 
-def _channels(series: Series) -> Float[Array, "*batch time channel"]:
-    return jnp.concatenate([x for x in series if x is not None], -1)
-
-
 @dataclass(frozen=True)
 class Comets(Trained):
     """One step is `critic_updates` updates of the critic, then `generator_updates` of the generator."""
@@ -62,9 +58,14 @@ class Comets(Trained):
         if self.dropout >= 1 or self.past + self.future < 4 or self.future < 2:
             raise JaxsynthError("comets needs dropout below 1, future of at least 2, and past + future of 4.")
 
+        if self.layout.sequences and self.past + self.future > self.layout.bars_per_day:
+            raise JaxsynthError(f"past + future must fit in the sequences' {self.layout.bars_per_day} steps.")
+
     @classmethod
     def defaults(cls, layout: Layout) -> dict[str, Any]:
-        """A day's past for minute bars, as published; at least 60 bars otherwise."""
+        """A day's past for minute bars, as published; at least 60 bars otherwise; half of a sequence."""
+        if layout.sequences:
+            return {"past": layout.bars_per_day // 2, "future": -(-layout.bars_per_day // 2)}
         past = int(np.clip(layout.bars_in(390), 60, 390))
         return {"past": past, "future": past * 5 // 13}
 
@@ -96,12 +97,16 @@ class Comets(Trained):
     def critic_network(self) -> Critic:
         return Critic(self.layout, self.alpha, self.dropout)
 
+    def _channels(self, series: Series) -> Float[Array, "*batch time channel"]:
+        return jnp.concatenate([x for x in series[not self.layout.priced :] if x is not None], -1)
+
     def _optimisers(self) -> list[optax.GradientTransformation]:
         return [optax.rmsprop(r, 0.99, eps_in_sqrt=False) for r in (self.generator_rate, self.critic_rate)]
 
     def prepare(self, real: Window) -> Data:
+        sequence = self.layout.bars_per_day if self.layout.sequences else None
         observed = np.isfinite(real.series.returns).any(1)
-        return Data(real, choose_starts(observed, self.past, self.future))
+        return Data(real, choose_starts(observed, self.past, self.future, sequence))
 
     def _windows(self, data: Data, starts: Array) -> Window:
         return data.real.take(starts - self.past, self.past + self.future)
@@ -109,7 +114,7 @@ class Comets(Trained):
     def init(self, key: PRNGKeyArray, data: Data) -> State:
         generator_key, critic_key = jax.random.split(key)
         window = self._windows(data, data.starts.training[:1])
-        past, future = jnp.split(jnp.nan_to_num(_channels(window.series)), [self.past], 1)
+        past, future = jnp.split(jnp.nan_to_num(self._channels(window.series)), [self.past], 1)
         slots = window.slots[:, : self.past].T
         generator = self.generator.init(generator_key, past.swapaxes(0, 1), 0.0 * slots, slots)["params"]
         critic = self.critic_network.init(critic_key, past, future, window.slots)
@@ -139,7 +144,7 @@ class Comets(Trained):
     ) -> list[Array]:
         """The past, the real future and a generated one. What is missing from one is zero in both futures."""
         noise_key, dropout_key = jax.random.split(key)
-        past, future = jnp.split(_channels(window.series), [self.past], 1)
+        past, future = jnp.split(self._channels(window.series), [self.past], 1)
         past = jnp.nan_to_num(past)
         slots = window.slots[:, : self.past].T
         z = jax.random.normal(noise_key, slots.shape)
@@ -214,21 +219,21 @@ class Comets(Trained):
         return fast_operands(device)
 
     def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
-        return jnp.nan_to_num(_channels(history.series))
+        return jnp.nan_to_num(self._channels(history.series))
 
     def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Block]:
         z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),)))[: self.past]
         slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
         future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots)
-        returns, volumes = jnp.split(future.swapaxes(1, 2), [self.layout.assets], 1)
-        block = Block(returns - params["drift"][:, None], volumes if self.layout.volumes else None)
+        made, assets = future.swapaxes(1, 2), self.layout.assets
+        block = Block(made[:, :assets] - params["drift"][:, None], made[:, -assets:] if self.layout.volumes else None)
         return jnp.concatenate([carry, future])[-self.past :], block
 
     def critic(
         self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
     ) -> Float[Array, " path"]:
         """Higher is more realistic. `clock` covers the past and the future."""
-        parts = [jnp.nan_to_num(_channels(series)) for series in (past, future)]
+        parts = [jnp.nan_to_num(self._channels(series)) for series in (past, future)]
         slots = jnp.broadcast_to(clock, (len(parts[0]), clock.shape[1]))
         scores: Any = self.critic_network.apply(params["critic"], *parts, slots)
         return scores

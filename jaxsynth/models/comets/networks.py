@@ -94,7 +94,7 @@ class Generator(nn.Module):
         y = (jnp.dot(*operands, preferred_element_type=jnp.float32) + bias).reshape(
             self.future, paths, channels
         )
-        return jnp.where(jnp.arange(channels) < self.layout.assets, y, jnp.tanh(y))
+        return jnp.where(jnp.arange(channels) < self.layout.assets, y, jnp.tanh(y))  # Volumes are bounded.
 
 
 class Critic(nn.Module):

@@ -57,7 +57,14 @@ def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary,
 
 
 def _shortfall(
-    method: Method, bars: int, params: PyTree, real: Window, scaling: Scaling, starts: Int[Array, "group path"], carries: PyTree, key: PRNGKeyArray
+    method: Method,
+    bars: int,
+    params: PyTree,
+    real: Window,
+    scaling: Scaling,
+    starts: Int[Array, "group path"],
+    carries: PyTree,
+    key: PRNGKeyArray,
 ) -> Summary:
     """Real stretches less generated ones."""
     params = method.pack(params)
@@ -90,10 +97,18 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
     assets, total = method.layout.assets, len(real.slots)
     bars = min(max(24 * method.layout.bars_per_day, 250), total // 3)
     groups = int(np.clip(_VALUES_A_ROUND / (_PATHS * bars * max(assets, 4)), 1, 32))
-    starts = np.linspace(min(method.layout.bars_per_day, bars), total - bars, groups * _PATHS).astype(np.int32)
-    carries = jax.tree.map(lambda x: x.reshape(groups, _PATHS, *x.shape[1:]), method.starts(params, real, starts))
-    compiled = jax.jit(_shortfall, static_argnums=(0, 1), compiler_options=hardware.compiler_options(jax.local_devices()[0]))
-    run = partial(compiled, method, bars, real=real, scaling=scaling, starts=starts.reshape(groups, -1), carries=carries)
+    starts = np.linspace(min(method.layout.bars_per_day, bars), total - bars, groups * _PATHS).astype(
+        np.int32
+    )
+    carries = jax.tree.map(
+        lambda x: x.reshape(groups, _PATHS, *x.shape[1:]), method.starts(params, real, starts)
+    )
+    compiled = jax.jit(
+        _shortfall, static_argnums=(0, 1), compiler_options=hardware.compiler_options(jax.local_devices()[0])
+    )
+    run = partial(
+        compiled, method, bars, real=real, scaling=scaling, starts=starts.reshape(groups, -1), carries=carries
+    )
 
     def shortfall(params: PyTree, round_: int) -> Summary:
         return jax.device_get(run(jax.device_get(params), key=jax.random.fold_in(key, round_)))
@@ -110,7 +125,11 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
     for round_ in range(1, ROUNDS + 1):
         common = errors.levels.mean(1, keepdims=True)
         step = 0.9 / max(round_ - 3, 1)
-        params = _corrected(params, step * (common / together + (errors.levels - common) / apart), 1.3 * step * errors.correlations)
+        params = _corrected(
+            params,
+            step * (common / together + (errors.levels - common) / apart),
+            1.3 * step * errors.correlations,
+        )
         if round_ < ROUNDS:
             errors = shortfall(params, round_)
     return jax.device_put(params)

@@ -35,7 +35,9 @@ def levels(memory: Memory) -> Float[Array, "series scale asset path"]:
     return jnp.stack([x for x in (jnp.log(memory.size + FLOOR), memory.volume) if x is not None])
 
 
-def signals(memory: Memory, level: Float[Array, "series scale asset path"]) -> Float[Array, "signal asset path"]:
+def signals(
+    memory: Memory, level: Float[Array, "series scale asset path"]
+) -> Float[Array, "signal asset path"]:
     """Recent signed moves, for the leverage effect; then volume's trends between neighbouring time scales."""
     moves = memory.signed / (memory.size[len(memory.size) // 2] + FLOOR)
     return jnp.concatenate([moves, *(level[1:, :-1] - level[1:, 1:])])
@@ -86,17 +88,25 @@ class Forecast(nn.Module):
 
         phase = phases(slots, self.layout.bars_per_day)
         persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1, 1))
-        shares = nn.softmax(4 * zeros("mixture", 2, series, scales, 1) + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:], 2)
+        shares = nn.softmax(
+            4 * zeros("mixture", 2, series, scales, 1)
+            + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:],
+            2,
+        )
         market = persistence[0] * (shares[0] * market_level).sum(1, keepdims=True)
         loading = zeros("loading", series, assets, 1)
         own_shares = shares[1][:, :, None] * jnp.exp(zeros("mixture_by_asset", series, scales, assets, 1))
-        own = persistence[1] * _dot(own_shares / own_shares.sum(1, keepdims=True), level - market_level[:, :, None])
+        own = persistence[1] * _dot(
+            own_shares / own_shares.sum(1, keepdims=True), level - market_level[:, :, None]
+        )
         own += loading * market
         own -= own.mean(1, keepdims=True)
 
         allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(signal)) < len(memory.signed))
         by_time = allowed[..., None] * (zeros("signal", 2, series, len(signal), len(phase)) @ phase)
-        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(1, keepdims=True)
+        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(
+            1, keepdims=True
+        )
         expected = zeros("bias", series, assets, 1) + market + own + REACH * jnp.tanh(0.1 * bounded / REACH)
 
         drivers = jnp.concatenate([0.1 * market_signal, market_level[0], together])
@@ -166,7 +176,9 @@ def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows:
         shared = 1 + 0.2 * (assets - 1)
         for name, spread in _PRIORS.items():
             total += (
-                (1 if name in ("mixture_by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
+                (1 if name in ("mixture_by_asset", "loading") else shared)
+                * ((params[name] / spread) ** 2).sum()
+                / 2
             )
         return total / size.size
 

@@ -68,7 +68,9 @@ def generate(
     # Bursts hit every asset in the same bar, and make them move together.
     burst, mood = noise.normals(2, (bars,))
     strength = weights["burst"]
-    returns, volumes = texture(weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0]))
+    returns, volumes = texture(
+        weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0])
+    )
 
     # News moves a whole patch's volatility and volume, by more at some times of day.
     news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))

@@ -86,6 +86,8 @@ class CometsSV(Trained):
     @classmethod
     def defaults(cls, layout: Layout) -> dict[str, Any]:
         """Patches of about a quarter of an hour, a memory of 15 days, and 30,000 values in a batch."""
+        if layout.sequences:
+            return {"patch": 1, "memory": layout.bars_per_day, "batch_size": 128}
         patch = min(layout.bars_in(16), 16, max(layout.bars_per_day // 4, 1))
         return {
             "patch": patch,
@@ -146,9 +148,12 @@ class CometsSV(Trained):
         return Residuals(residuals(patches, outlook), outlook.stress, slots)
 
     def prepare(self, real: Window) -> Data:
-        pieces = self._cut(real)
-        forecast = fit_forecast(self.forecast, *pieces)
-        left = self._residuals(forecast, *pieces)
+        memory, patches, slots = self._cut(real)
+        if self.layout.sequences:  # Early in a sequence, the memory is still that of the one before.
+            early = slots < max(self.layout.bars_per_day // 4, 1)
+            patches = jax.tree.map(lambda x: jnp.where(early, jnp.nan, x), patches)
+        forecast = fit_forecast(self.forecast, memory, patches, slots)
+        left = self._residuals(forecast, memory, patches, slots)
         starts = choose_starts(np.isfinite(left.patches.returns).any((0, 1)), 0, self.span)
         target, spread = self._real_moments(left, starts.training)
         held_out = self._real_moments(left, starts.validation)[0]
@@ -296,7 +301,7 @@ class CometsSV(Trained):
             "fixed": {**state.fixed, "bar_mixing": weights["bar_mixing"]},
         }
         params = {"forecast": data.forecast, "generator": generator, "critic": {"params": state.critic}}
-        return calibrate(self, params, data.real, scaling, key)
+        return params if self.layout.sequences else calibrate(self, params, data.real, scaling, key)
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
         if not is_hopper(device):
