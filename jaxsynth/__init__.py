@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jaxsynth.errors import JaxsynthError as JaxsynthError
     from jaxsynth.evaluation.evaluate import evaluate as evaluate
     from jaxsynth.evaluation.scorecard import Scorecard as Scorecard
+    from jaxsynth.hardware import local_range as local_range
     from jaxsynth.market.market import Market as Market
     from jaxsynth.market.paths import Path as Path
     from jaxsynth.market.paths import Paths as Paths
@@ -31,6 +32,7 @@ _EXPORTS = {
     "evaluate": "evaluation.evaluate",
     "fit": "api",
     "load": "api",
+    "local_range": "hardware",
     "read": "market.read",
     "simulated_market": "market.simulated",
 }

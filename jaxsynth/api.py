@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxsynth import models
 from jaxsynth.engine import fit as fitting
-from jaxsynth.engine import storage
+from jaxsynth.engine import cache, storage
 from jaxsynth.engine.model import Model
 from jaxsynth.errors import JaxsynthError, whole_number
 from jaxsynth.files import PathLike
@@ -36,6 +36,7 @@ def fit(
     """
     if resume and checkpoint is None:
         raise JaxsynthError("resume=True needs the checkpoint= folder to resume from.")
+    cache.enable()
     kind = models.find(model)
     market = data if isinstance(data, Market) else read(data)
     method = fitting.configure(kind, market, options)
@@ -44,4 +45,5 @@ def fit(
 
 def load(path: PathLike) -> Model:
     """Open a saved model. No code in the file is run."""
+    cache.enable()
     return storage.load(Path(path).expanduser())

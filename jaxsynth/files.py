@@ -1,18 +1,28 @@
-"""Outputs that are either complete or absent."""
+"""Outputs that are either complete or absent, and that can be resumed."""
 
+import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 PathLike = str | os.PathLike[str]
 
 
-def check_writable(path: PathLike, overwrite: bool) -> Path:
-    """Refuse a destination before any work is spent on it."""
+def digest(arrays: Iterable[Any]) -> str:
+    """A fingerprint, by which a resumed job knows that its inputs are the same."""
+    total = hashlib.sha256()
+    for array in arrays:
+        total.update(array.tobytes())
+    return total.hexdigest()
+
+
+def check_writable(path: PathLike, overwrite: bool, folder: bool = False) -> Path:
+    """Refuse a destination before any work is spent on it. `folder` says that it may be an existing folder."""
     path = Path(path).expanduser()
-    if path.is_dir():
+    if path.is_dir() and not folder:
         raise IsADirectoryError(f"{path} is a folder; give a file name.")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists. Choose another name, or pass --overwrite (overwrite=True).")

@@ -22,6 +22,14 @@ def local_mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("path",))
 
 
+def local_range(paths: int) -> range:
+    """Which of so many paths this process makes: all of them, unless it is one of several under `jax.distributed`."""
+    index, count = jax.process_index(), jax.process_count()
+    if paths < count:
+        raise JaxsynthError(f"{paths} paths cannot be shared among {count} processes. Pass distributed=False.")
+    return range(paths * index // count, paths * (index + 1) // count)
+
+
 def check_memory(size: int, what: str, remedy: str) -> None:
     """Refuse at once what the host cannot hold."""
     free = psutil.virtual_memory().available

@@ -126,7 +126,9 @@ def _apply(traced: Traced, buffers: Buffers, frame: Frame) -> PyTree:
     return traced(buffers, frame)
 
 
-def _fold(traced: Traced, priced: bool, state: PyTree, segment: Block, frame: Frame, total: Array) -> tuple[PyTree, Array]:
+def _fold(
+    traced: Traced, priced: bool, state: PyTree, segment: Block, frame: Frame, total: Array
+) -> tuple[PyTree, Array]:
     new_total, bars = price(_first(segment, len(frame.times)), frame.start_prices, total, priced)
     start = frame.start_prices * jnp.exp(total) if priced else frame.start_prices + total
     return traced(bars, frame._replace(start_prices=start), state), new_total
@@ -144,4 +146,8 @@ class Programs(NamedTuple):
 @cache
 def programs() -> Programs:
     jit = partial(jax.jit, compiler_options=hardware.compiler_options(jax.local_devices()[0]))
-    return Programs(jit(_place, static_argnums=(0, 1), donate_argnums=2), jit(_apply, static_argnums=0), jit(_fold, static_argnums=(0, 1)))
+    return Programs(
+        jit(_place, static_argnums=(0, 1), donate_argnums=2),
+        jit(_apply, static_argnums=0),
+        jit(_fold, static_argnums=(0, 1)),
+    )

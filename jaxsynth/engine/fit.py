@@ -1,6 +1,5 @@
 """From a market to a model: checks, features, overnight moves, and the method's own fitting."""
 
-import hashlib
 import json
 from dataclasses import fields
 from typing import Any
@@ -15,7 +14,7 @@ from jaxsynth.engine.overnight import fit_overnight
 from jaxsynth.engine.rollout import Weights, context_bars
 from jaxsynth.engine.train import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
-from jaxsynth.files import PathLike
+from jaxsynth.files import PathLike, digest
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.features import Scaling, Series, fit_scaling
 from jaxsynth.market.market import Market
@@ -88,8 +87,7 @@ def fit(
         if checkpoint is not None:
             from jaxsynth.engine.checkpoints import Checkpoints
 
-            digest = hashlib.sha256(b"".join(x.tobytes() for x in bars if x is not None)).hexdigest()
-            identity = {"model": method.name, "data": digest, "seed": seed, **method.options(), "steps": None}
+            identity = {"model": method.name, "data": digest(jax.tree.leaves(bars)), "seed": seed, **method.options(), "steps": None}
             checkpoints = Checkpoints(checkpoint, json.loads(json.dumps(identity)), resume)
         params, log = train(method, method.prepare(real), scaling, seed, checkpoints, show)
     else:

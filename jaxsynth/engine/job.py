@@ -48,7 +48,9 @@ class Job(NamedTuple):
             start, total = jax.device_put((frame.start_prices, 0 * frame.start_prices), sampler.by_path(2))
             for at, segment in sampler.segments(request, self.states, rows):
                 length = min(sampler.length, request.steps - at)
-                buffers, total = compiled.place(length, sampler.method.layout.priced, buffers, segment, start, total, np.int32(at))
+                buffers, total = compiled.place(
+                    length, sampler.method.layout.priced, buffers, segment, start, total, np.int32(at)
+                )
             result = sampler.to_host(compiled.apply(traced, buffers, frame))
             spare.put(buffers)
             return result
@@ -65,7 +67,9 @@ class Job(NamedTuple):
             total = np.zeros((len(traced.symbols), size), np.float32)
             for at, segment in sampler.segments(request, self.states, rows):
                 frame = frame_of(request, rows, slice(at, at + sampler.length))
-                state, total = compiled.fold(traced, sampler.method.layout.priced, state, segment, frame, total)
+                state, total = compiled.fold(
+                    traced, sampler.method.layout.priced, state, segment, frame, total
+                )
             return sampler.to_host(state)
 
         return self._reader(run, size)

@@ -1,5 +1,6 @@
 """A fitted model, and the ways to sample from it."""
 
+import pathlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,11 +16,12 @@ from jaxsynth import hardware
 from jaxsynth.engine import consume, rollout
 from jaxsynth.engine.consume import Traced
 from jaxsynth.engine.job import Job, Reader, frame_of
+from jaxsynth.engine.progress import progress_bar
 from jaxsynth.engine.request import Options, Origins, Request, conform, locate_origins, make_request
 from jaxsynth.engine.rollout import State, Weights
 from jaxsynth.engine.sampler import Sampler, fastest_sampler, in_order
 from jaxsynth.errors import JaxsynthError, whole_number
-from jaxsynth.files import PathLike
+from jaxsynth.files import PathLike, digest
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Path, Paths
 from jaxsynth.market.session import Session
@@ -77,15 +79,49 @@ class Model:
     def stream(self, paths: int, *, chunk: int | None = None, **options: Unpack[Options]) -> Iterator[Paths]:
         """Generate paths `chunk` at a time, in bounded memory. The next chunk is made while this one is used."""
         job = self._job(paths, options)
-        total = job.request.total
-        if chunk is None:
-            size = job.sampler.chunk_size(total, job.request.steps)
-            chunk = size * max(_STREAM_BYTES // (size * self._path_bytes(job.request.steps)), 1)
-        size = whole_number("chunk", chunk)
-        read = self._reader(job, min(size, total))
-        return in_order(
-            lambda first: self._paths(job, read, first, min(first + size, total)), range(0, total, size), 1
-        )
+        return self._streamer(job, chunk)(0, job.request.total)
+
+    def write(
+        self,
+        path: PathLike,
+        paths: int,
+        *,
+        overwrite: bool = False,
+        resume: bool = False,
+        part: int | None = None,
+        progress: bool = True,
+        **options: Unpack[Options],
+    ) -> pathlib.Path:
+        """Generate paths straight to a .parquet, .csv or .zarr output, in bounded memory, and return its name.
+
+        Args:
+            resume: Continue an interrupted job from its last finished part.
+            part: The paths in a part. The default is about 130 million rows' worth.
+        """
+        from jaxsynth.market.write import write
+
+        job, path = self._job(paths, options), pathlib.Path(path)
+        request, stream = job.request, self._streamer(job, None)
+        if jax.process_count() > 1 and options.get("distributed", True):
+            path = path.with_stem(f"{path.stem}-{jax.process_index()}-of-{jax.process_count()}")
+        identity = {
+            "model": digest(jax.tree.leaves(self.weights)),
+            "history": digest(jax.tree.leaves(request.origins._replace(last=request.minutes[0]))),
+            "length": request.steps,
+            "seed": request.seed,
+            "first path": request.first_path,
+            "drift": request.drift.tolist(),
+            "precision": options.get("precision", "auto"),
+        }
+        with progress_bar("Writing paths", request.total, progress) as report:
+
+            def chunks(first: int, last: int) -> Iterator[Paths]:
+                for chunk in stream(first, last):
+                    yield chunk
+                    report(first := first + len(chunk))
+
+            size = None if part is None else whole_number("part", part)
+            return write(chunks, request.total, request.steps * len(self.symbols), path, identity, overwrite, resume, size)
 
     def map(self, function: Callable[[Path], PyTree], paths: int, **options: Unpack[Options]) -> PyTree:
         """Apply a JAX function to each path on the device, and stack what it returns as NumPy arrays."""
@@ -139,7 +175,7 @@ class Model:
                 step, first, jax.tree.map(lambda x: x.reshape(-1, bars, x.shape[1]), schedule)
             )[1]
             priced = {name: x.reshape(-1, *x.shape[2:])[: request.steps] for name, x in priced.items()}
-            path = consume.as_path(priced, frame, tuple(self.symbols), (self.history.volumes is not None))
+            path = consume.as_path(priced, frame, tuple(self.symbols), self.history.volumes is not None)
             return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
 
         return generate
@@ -176,7 +212,7 @@ class Model:
             if precision == "float32":
                 self._samplers[precision] = Sampler(self.method, self.weights)
             else:
-                probe = self._request(1 << 20, {"steps": min(150, rollout.segment_bars(self.method))})
+                probe = self._request(1 << 20, {"steps": min(150, rollout.segment_bars(self.method)), "distributed": False})
                 self._samplers[precision] = fastest_sampler(self._sampler("float32"), self.weights, probe)
         return self._samplers[precision]
 
@@ -187,10 +223,10 @@ class Model:
         return Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
 
     def _example(self, steps: int) -> Path:
-        return consume.example_path(steps, tuple(self.symbols), (self.history.volumes is not None))
+        return consume.example_path(steps, tuple(self.symbols), self.history.volumes is not None)
 
     def _path_bytes(self, steps: int) -> int:
-        return 4 * steps * len(self.symbols) * (2 + (self.history.volumes is not None))
+        return 4 * steps * len(self.symbols) * (2 + self.history.volumes is not None)
 
     def _check_results(self, one: PyTree, count: int) -> None:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
@@ -204,6 +240,19 @@ class Model:
 
     def _reader(self, job: Job, at_once: int) -> Reader:
         return self._mapper(job, lambda path: (path.prices, path.volumes, path.returns), at_once)
+
+    def _streamer(self, job: Job, chunk: int | None) -> Callable[[int, int], Iterator[Paths]]:
+        total, steps = job.request.total, job.request.steps
+        if chunk is None:
+            chunk = job.sampler.chunk_size(total, steps)
+            chunk <<= int(np.log2(max(_STREAM_BYTES / (chunk * self._path_bytes(steps)), 1)))
+        size = whole_number("chunk", chunk)
+        read, ahead = self._reader(job, min(size, total)), 1 if job.sampler.device.platform == "cpu" else 2
+
+        def stream(first: int, last: int) -> Iterator[Paths]:
+            return in_order(lambda at: self._paths(job, read, at, min(at + size, last)), range(first, last, size), ahead)
+
+        return stream
 
     def _paths(self, job: Job, read: Reader, first: int, last: int) -> Paths:
         origin, ids = job.request.paths(np.arange(first, last))

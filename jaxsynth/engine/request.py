@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, UInt32
 
+from jaxsynth import hardware
 from jaxsynth.engine.rollout import Schedule
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.market.bars import to_bars
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     first_path: int
     drift: float | Mapping[str, float] | Sequence[float] | Literal["historical"]
     """The expected log return a year: for all symbols, for each, or that of the training data."""
+    distributed: bool
+    """Under `jax.distributed`, each process makes its own range of the paths. False makes them all here."""
     precision: Literal["auto", "float32"]
     """"auto" allows 16-bit matrix products and fused kernels where they are faster and pass a check."""
 
@@ -79,12 +82,16 @@ def conform(history: Market | Source, like: Market) -> Market:
     if like.volumes is not None and history.volumes is None:
         raise DataError(f"The model needs volumes, and {history.source} has none.")
     if history.priced != like.priced:
-        raise DataError("A model of prices needs a history of prices, and one of plain values needs plain values.")
+        raise DataError(
+            "A model of prices needs a history of prices, and one of plain values needs plain values."
+        )
     if session.sequences and history.session != session:
         sequence, slots = history.session.locate(history.times)
         if not history.session.sequences or slots.max() >= session.bars_per_day:
             raise DataError(f"The history must be the beginnings of {session}, as (sequence, time, feature).")
-        return replace(history, prices=history.prices.set_axis(session.times(sequence, slots)), session=session)
+        return replace(
+            history, prices=history.prices.set_axis(session.times(sequence, slots)), session=session
+        )
     if history.session.bar != session.bar:
         raise DataError(f"The model makes {session}, but {history.source} has {history.session}.")
     times = session.label(history.times) if session.dated else history.times
@@ -114,8 +121,13 @@ def locate_origins(history: Market, origins: Sequence[Any] | None, context: int)
         rows = np.array([history.count_before(origin) for origin in origins], int)
         if not len(rows):
             raise JaxsynthError("origins is empty.")
-        following = replace(history, prices=pd.DataFrame(index=history.session.following(history.times[-1:], 1)[0].times))
-        late = [row == len(history) and following.count_before(o) > 0 for row, o in zip(rows, origins, strict=True)]
+        following = replace(
+            history, prices=pd.DataFrame(index=history.session.following(history.times[-1:], 1)[0].times)
+        )
+        late = [
+            row == len(history) and following.count_before(o) > 0
+            for row, o in zip(rows, origins, strict=True)
+        ]
         if (outside := (rows == 0) | late).any():
             raise DataError(
                 f"The origin {origins[outside.argmax()]} lies outside the history, which runs from "
@@ -216,14 +228,19 @@ def make_request(
 ) -> Request:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise JaxsynthError(
-            f"Unknown option {listing(unknown)}. Sampling takes {listing(Options.__annotations__)}."
+            f"Unknown option {listing(unknown)}. Sampling takes {listing(Options.__annotations__, 20)}."
         )
     count = whole_number("The number of paths", count, most=MOST_PATHS)
     first_path = whole_number("first_path", options.get("first_path", 0), 0, MOST_PATHS - count)
+    if options.get("distributed", True):
+        share = hardware.local_range(count)
+        count, first_path = len(share), first_path + share.start
     session = like.session
     steps = _steps(session, origins.last, options.get("days"), options.get("steps"))
     if session.sequences and session.locate(origins.last)[1].max() + steps >= session.bars_per_day:
-        raise JaxsynthError(f"This model continues {session}. Pass their beginnings as history, and steps that fit.")
+        raise JaxsynthError(
+            f"This model continues {session}. Pass their beginnings as history, and steps that fit."
+        )
     timelines = session.following(origins.last, steps)
     padding = [(0, 0), (0, -steps % segment)]
     slots = np.pad(np.stack([timeline.slots for timeline in timelines]).astype(np.int32), padding, "edge")

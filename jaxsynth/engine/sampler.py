@@ -150,14 +150,18 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     rows = np.arange(plain.chunk_size(1, probe.steps))
 
     def bars(sampler: Sampler) -> Block:
-        return jax.tree.map(lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1])
+        return jax.tree.map(
+            lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1]
+        )
 
     def error_of(got: Block, want: Block) -> float:
         """The larger of the errors in returns and in log volumes, each beside its usual size."""
         errors = [np.linalg.norm(got.returns - want.returns) / (np.linalg.norm(want.returns) + 1e-12)]
         if got.volumes is not None and want.volumes is not None:
             unit, spread = np.asarray(weights.scaling.unit)[:, None], np.asarray(weights.scaling.spread)
-            errors.append(np.sqrt(np.mean(np.log((got.volumes + unit) / (want.volumes + unit)) ** 2)) / spread.max())
+            errors.append(
+                np.sqrt(np.mean(np.log((got.volumes + unit) / (want.volumes + unit)) ** 2)) / spread.max()
+            )
         return float(np.max(errors))
 
     expected = bars(plain)

@@ -41,13 +41,7 @@ class _Trial:
 
     @cached_property
     def whole(self) -> Market:
-        prices, volumes = (
-            None if a is None else pd.concat([a, b])
-            for a, b in ((self.train.prices, self.test.prices), (self.train.volumes, self.test.volumes))
-        )
-        return replace(
-            self.train, prices=prices, volumes=volumes, excluded=self.train.excluded + self.test.excluded
-        )
+        return self.train.joined(self.test)
 
     @cached_property
     def bars(self) -> Bars:
@@ -93,7 +87,7 @@ class _Trial:
                 steps=steps,
                 history=self.history,
                 origins=self.origins(self.starts),
-                seed=self.seed,
+                seed=self.seed, distributed=False,
             )
             for start, skip, paths in zip(self.starts, skips, chunks, strict=True):
                 like = free_running.real_stretch(self.training, start, self.length)
@@ -148,7 +142,7 @@ class _Trial:
             return pd.DataFrame()
         origins, draws = self.origins(starts), forecasts.DRAWS
         chunks = model.stream(
-            draws, chunk=draws, steps=length, history=self.history, origins=origins, seed=self.seed
+            draws, chunk=draws, steps=length, history=self.history, origins=origins, seed=self.seed, distributed=False
         )
         scores = []
         for start, paths in zip(starts, chunks, strict=True):
@@ -254,7 +248,7 @@ def evaluate(
                 fans[name] = (
                     subject
                     if isinstance(subject, Paths)
-                    else subject.sample(64, steps=steps, history=train, seed=seed)
+                    else subject.sample(64, steps=steps, history=train, seed=seed, distributed=False)
                 )
             report(done + 1)
         later = to_bars(test)

@@ -35,7 +35,9 @@ class _Recurrent(nn.Module):
 
         def step(state: Array, driven: tuple[Array, Array]) -> tuple[Array, Array]:
             reset, keep = jnp.split(nn.sigmoid(driven[0] + gates[:, features:] @ state), 2)
-            state = keep * state + (1 - keep) * jnp.tanh(driven[1] + candidate[:, features:] @ (reset * state))
+            state = keep * state + (1 - keep) * jnp.tanh(
+                driven[1] + candidate[:, features:] @ (reset * state)
+            )
             return state, state
 
         driven = gates[:, :features] @ x + gate_bias, candidate[:, :features] @ x + bias
@@ -45,13 +47,19 @@ class _Recurrent(nn.Module):
 
 
 def _trained(
-    network: _Recurrent, example: Sequences, loss: Callable[[PyTree, PRNGKeyArray], Array], steps: int, key: PRNGKeyArray
+    network: _Recurrent,
+    example: Sequences,
+    loss: Callable[[PyTree, PRNGKeyArray], Array],
+    steps: int,
+    key: PRNGKeyArray,
 ) -> PyTree:
     init_key, train_key = jax.random.split(key)
     optimiser, params = optax.adam(1e-3), network.init(init_key, example)
 
     def step(index: Array, state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        updates, moments = optimiser.update(jax.grad(loss)(state[0], jax.random.fold_in(train_key, index)), state[1])
+        updates, moments = optimiser.update(
+            jax.grad(loss)(state[0], jax.random.fold_in(train_key, index)), state[1]
+        )
         return optax.apply_updates(state[0], updates), moments
 
     return lax.fori_loop(0, steps, step, (params, optimiser.init(params)))[0]
@@ -61,7 +69,9 @@ def _batch(x: Float[Array, "sample time feature"], key: PRNGKeyArray) -> Sequenc
     return x[jax.random.randint(key, (_BATCH,), 0, len(x))].transpose(1, 2, 0)
 
 
-def _discriminative(network: _Recurrent, steps: int, real: Array, synthetic: Array, key: PRNGKeyArray) -> Array:
+def _discriminative(
+    network: _Recurrent, steps: int, real: Array, synthetic: Array, key: PRNGKeyArray
+) -> Array:
     *order_keys, train_key = jax.random.split(key, 3)
     shuffled = (jax.random.permutation(k, x) for k, x in zip(order_keys, (real, synthetic), strict=True))
     training, test = zip(*(jnp.split(x, [len(x) * 4 // 5]) for x in shuffled), strict=True)
@@ -84,7 +94,9 @@ def _predictive(network: _Recurrent, steps: int, real: Array, synthetic: Array, 
     def error(params: PyTree, x: Sequences) -> Array:
         return jnp.abs(nn.sigmoid(network.apply(params, x[:-1, :inputs])) - x[1:, -1]).mean()  # type: ignore[arg-type]
 
-    params = _trained(network, _batch(real, key)[:, :inputs], lambda p, k: error(p, _batch(synthetic, k)), steps, key)
+    params = _trained(
+        network, _batch(real, key)[:, :inputs], lambda p, k: error(p, _batch(synthetic, k)), steps, key
+    )
     return error(params, real.transpose(1, 2, 0))
 
 
@@ -100,14 +112,24 @@ def _checked(real: ArrayLike, synthetic: ArrayLike) -> list[np.ndarray]:
     return pair
 
 
-def _repeated(score: Callable, pair: list[np.ndarray], units: int | None, steps: int, repeats: int, seed: int) -> np.ndarray:
+def _repeated(
+    score: Callable, pair: list[np.ndarray], units: int | None, steps: int, repeats: int, seed: int
+) -> np.ndarray:
     run = partial(score, _Recurrent(units or max(pair[0].shape[-1] // 2, 1)), steps)
-    compiled = jax.jit(jax.vmap(run, (None, None, 0)), compiler_options=hardware.compiler_options(jax.local_devices()[0]))
+    compiled = jax.jit(
+        jax.vmap(run, (None, None, 0)), compiler_options=hardware.compiler_options(jax.local_devices()[0])
+    )
     return np.asarray(compiled(*pair, jax.random.split(jax.random.key(seed), repeats)))
 
 
 def discriminative_score(
-    real: ArrayLike, synthetic: ArrayLike, *, units: int | None = None, steps: int = 2000, repeats: int = 10, seed: int = 0
+    real: ArrayLike,
+    synthetic: ArrayLike,
+    *,
+    units: int | None = None,
+    steps: int = 2000,
+    repeats: int = 10,
+    seed: int = 0,
 ) -> Float[np.ndarray, " repeat"]:
     """How far a GRU's accuracy at telling (sample, time, feature) arrays apart is from a half.
 
@@ -118,7 +140,13 @@ def discriminative_score(
 
 
 def predictive_score(
-    real: ArrayLike, synthetic: ArrayLike, *, units: int | None = None, steps: int = 5000, repeats: int = 10, seed: int = 0
+    real: ArrayLike,
+    synthetic: ArrayLike,
+    *,
+    units: int | None = None,
+    steps: int = 5000,
+    repeats: int = 10,
+    seed: int = 0,
 ) -> Float[np.ndarray, " repeat"]:
     """The error on real data of a GRU trained on synthetic data to predict the last feature from the others.
 

@@ -51,7 +51,9 @@ class Scaling(NamedTuple):
         returns = real.returns / self.scale[slots]
         if real.volumes is None:
             return Series(returns, None)
-        levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[slots]
+        levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[
+            slots
+        ]
         return Series(returns, levels / jnp.where(self.spread > 0, self.spread, jnp.nan))
 
     def decode(self, features: Block, slots: Int[Array, "time #path"]) -> Block:
@@ -95,7 +97,9 @@ def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool, pric
             centre = _volume_profile(levels, bars) if kind == "seasonal" else flat * _mean(levels)
             spread = np.sqrt(_mean((levels - centre[bars.slots]) ** 2))
     spread = np.where(spread > 1e-6 * np.abs(centre).max(0), spread, 0)
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), Scaling(scale, still, centre, spread, whole, unit))  # type: ignore[arg-type]
+    return jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.float32), Scaling(scale, still, centre, spread, whole, unit)
+    )  # type: ignore[arg-type]
 
 
 def _half_tick(sizes: Float[np.ndarray, " time"]) -> float:

@@ -123,6 +123,27 @@ class Market:
             )
         return self[:row], self[row:]
 
+    def joined(self, later: "Market") -> "Market":
+        """These bars, then later ones of the same symbols on the same session."""
+        volumes = None if self.volumes is None else pd.concat([self.volumes, later.volumes])
+        prices, excluded = (
+            pd.concat([self.prices, later.prices]),
+            tuple(dict.fromkeys(self.excluded + later.excluded)),
+        )
+        return replace(self, prices=prices, volumes=volumes, excluded=excluded)
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each symbol."""
+        columns = {
+            "bars": self.prices.count(),
+            "first": self.prices.apply(pd.Series.first_valid_index),
+            "last": self.prices.apply(pd.Series.last_valid_index),
+            "last price": self.prices.ffill().iloc[-1],
+        }
+        return pd.DataFrame(
+            columns if self.volumes is None else {**columns, "median volume": self.volumes.median()}
+        )
+
     def tail(self, bars: int) -> "Market":
         """The last bars. A symbol that is missing from the first of them takes its latest earlier price."""
         first = max(len(self) - bars, 0)

@@ -109,7 +109,7 @@ class Paths:
 
     def to_pandas(self) -> pd.DataFrame:
         """A long table: path, timestamp, symbol, close, volume; and origin, if there are several."""
-        from jaxsynth.market.write import long_table
+        from jaxsynth.market.formats import long_table
 
         return long_table(self).to_pandas()
 
@@ -130,10 +130,10 @@ class Paths:
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the long table as Parquet or CSV, by the name's ending."""
+        """Write the long table as Parquet or CSV, or the arrays as Zarr, by the name's ending."""
         from jaxsynth.market.write import write
 
-        write([self], path, overwrite)
+        write(lambda first, last: [self], len(self), self.prices[0].size, path, {}, overwrite, part=len(self))
 
     def plot(self, real: Market | None = None, symbols: Sequence[str] | None = None) -> "Figure":
         """Fans of a few symbols' prices above one path's volumes, beside the `real` bars before and during them."""

@@ -15,6 +15,11 @@ from jaxsynth.market.paths import Paths
 GENERATED, REAL = "#2a6fbb", "#111111"
 
 
+def literal(text: str) -> str:
+    """Matplotlib would read the text between two dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
 def plot_paths(
     paths: Paths,
     real: Market | None = None,
@@ -45,7 +50,7 @@ def plot_paths(
             band = np.quantile(prices, [low, 1 - low], axis=0)
             panels[0].fill_between(x, *band, color=GENERATED, alpha=0.13, linewidth=0, label=label)
         panels[0].plot(x, prices[:5].T, color=GENERATED, linewidth=0.6, alpha=0.8)[0].set_label("generated")
-        panels[0].set_title(symbol, parse_math=False)
+        panels[0].set_title(literal(symbol))
         if real is not None:
             panels[0].plot(
                 real.prices[symbol].reindex(times).to_numpy(), color=REAL, linewidth=0.8, label="real"

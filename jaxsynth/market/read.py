@@ -98,7 +98,9 @@ def from_values(values: ArrayLike, symbols: Sequence[str] | None) -> Market:
     array = np.asarray(values, np.float64)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim not in (2, 3) or not array.size or not np.isfinite(array).all():
-        raise DataError(f"Values must be finite, shaped (time, feature) or (sequence, time, feature); not {array.shape}.")
+        raise DataError(
+            f"Values must be finite, shaped (time, feature) or (sequence, time, feature); not {array.shape}."
+        )
     table = pd.DataFrame(array.reshape(-1, array.shape[-1]), columns=_names(symbols, array.shape[-1]))
     session = Session(offsets=tuple(range(array.shape[1] if array.ndim == 3 else 1)))
     return Market(table, None, session, source="the array", priced=False)

@@ -1,89 +1,106 @@
-"""Paths as a long table, in memory or on disk."""
+"""Writing paths in parts, so that a killed job resumes and an unfinished output never looks complete.
 
-import itertools
-from collections.abc import Iterable
+Work goes on in a folder named after the output, with `.partial` added. The output takes its own name
+only when every part is there.
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
-
-from jaxsynth.errors import JaxsynthError
-from jaxsynth.files import PathLike, atomic
+from jaxsynth.errors import JaxsynthError, listing
+from jaxsynth.files import PathLike, atomic, check_writable
+from jaxsynth.market import formats
 from jaxsynth.market.paths import Paths
 
-_ROWS_AT_ONCE = 2_000_000
+PART_ROWS = 1 << 27
+"""About 1 GB of Parquet. A job of several parts gives a folder of files, which pandas and Arrow read as one."""
+
+_BYTES_A_ROW = {".parquet": 9, ".csv": 50, ".zarr": 12}
 
 
-def long_table(paths: Paths, rows: slice = slice(None), symbols: list[str] | None = None) -> pa.Table:
-    """One row for each path, time and symbol."""
-    prices, origin = paths.prices[rows], paths.origin[rows]
-    count, length, width = prices.shape
-    used, origin = np.unique(origin, return_inverse=True)
-    times = pa.concat_arrays([pa.array(paths.timelines[i]) for i in used])
-    bars = (origin[:, None] * length + np.arange(length)).ravel()
-    codes = np.tile(np.arange(width, dtype=np.int32), count * length)
-    columns = {
-        "path": np.repeat(paths.ids[rows], length * width),
-        "timestamp": pa.array(np.repeat(times.view(pa.int64()).to_numpy()[bars], width)).view(times.type),
-        "symbol": pa.DictionaryArray.from_arrays(codes, symbols or paths.symbols),
-        "close": prices.ravel(),
-    }
-    if paths.volumes is not None:
-        columns["volume"] = paths.volumes[rows].ravel()
-    if len(paths.timelines) > 1:
-        columns["origin"] = times.take(np.repeat(origin * length, length * width))
-    return pa.table(columns)
+def _check_destination(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in _BYTES_A_ROW:
+        raise JaxsynthError(f"Cannot tell the format of {path}. End the name in .parquet, .csv or .zarr.")
+    # Only a folder that this module could have written is ever replaced.
+    ours = path.is_dir() and ((path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir()))
+    check_writable(path, overwrite, folder=ours)
 
 
-def check_format(path: PathLike) -> str:
-    ending = Path(path).suffix.lower()
-    if ending not in (".parquet", ".csv"):
-        raise JaxsynthError(f"Cannot tell the format of {path}. End the name in .parquet or .csv.")
-    return ending
+def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: bool) -> None:
+    record, identity = work / "job.json", json.loads(json.dumps(identity))
+    if record.exists() and resume:
+        earlier = json.loads(record.read_text())
+        if changed := [key for key in identity if earlier.get(key) != identity[key]]:
+            raise JaxsynthError(f"Cannot resume from {work}: that job had a different {listing(changed)}.")
+        return
+    if record.exists() and overwrite:
+        shutil.rmtree(work)
+    elif work.exists() and (work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())):
+        raise FileExistsError(f"{work} holds an unfinished job. Continue it with --resume, or restart with --overwrite.")
+    work.mkdir(exist_ok=True)
+    with atomic(record, False) as scratch:
+        scratch.write_text(json.dumps(identity))
 
 
-def _as_text(symbol: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + symbol if symbol.startswith(("=", "+", "-", "@", "\t", "\r")) else symbol
+def write(
+    chunks: Callable[[int, int], Iterable[Paths]],
+    total: int,
+    rows_per_path: int,
+    path: PathLike,
+    identity: dict[str, Any],
+    overwrite: bool = False,
+    resume: bool = False,
+    part: int | None = None,
+) -> Path:
+    """Write `total` paths, of which `chunks(first, last)` makes a range, `part` paths to a part.
 
-
-def _for_csv(table: pa.Table) -> pa.Table:
-    """Bars fall on whole seconds."""
-    fields = [
-        f.with_type(pa.timestamp("s", f.type.tz)) if pa.types.is_timestamp(f.type) else f
-        for f in table.schema
-    ]
-    return table.cast(pa.schema(fields))
-
-
-def write(chunks: Iterable[Paths], path: PathLike, overwrite: bool = False) -> None:
-    """Write chunks one after another. The file appears only once it is complete."""
-    csv = check_format(path) == ".csv"
-
-    def pieces(paths: Paths) -> Iterable[pa.Table]:
-        step = max(1, _ROWS_AT_ONCE // paths.prices[0].size)
-        symbols = [_as_text(symbol) for symbol in paths.symbols] if csv else None
-        tables = (long_table(paths, slice(i, i + step), symbols) for i in range(0, len(paths), step))
-        return map(_for_csv, tables) if csv else tables
-
-    with atomic(path, overwrite) as scratch:
-        tables = itertools.chain.from_iterable(map(pieces, chunks))
-        first = next(tables)
-        if csv:
-            writer = pyarrow.csv.CSVWriter(scratch, first.schema)
-        else:
-            # Prices and volumes hardly repeat, so a dictionary or compression only costs time.
-            labels = [name for name in first.column_names if name not in ("close", "volume")]
-            compression = {name: "snappy" if name in labels else "none" for name in first.column_names}
-            writer = pyarrow.parquet.ParquetWriter(
-                scratch,
-                first.schema,
-                use_dictionary=labels,
-                compression=compression,
-                write_statistics=["path"],
+    `identity` is what a resumed job must share with the one before.
+    """
+    path = Path(path).expanduser()
+    _check_destination(path, overwrite)
+    ending, unit = path.suffix.lower(), formats.zarr_chunk_paths(rows_per_path)
+    part = part or max(PART_ROWS // rows_per_path // unit, 1) * unit
+    work = path.with_name(path.name + ".partial")
+    finished, store = work / "parts", work / "store"
+    _open_job(work, {**identity, "number of paths": total, "part size": part}, overwrite, resume)
+    try:
+        finished.mkdir(exist_ok=True)
+        for leftover in finished.glob(".*"):  # What a kill left of a part.
+            shutil.rmtree(leftover)
+        files = {first: finished / f"part-{first:010d}{ending}" for first in range(0, total, part)}
+        missing = {first: min(first + part, total) for first, file in files.items() if not file.exists()}
+        needed = sum(last - first for first, last in missing.items()) * rows_per_path * _BYTES_A_ROW[ending]
+        if needed > (free := shutil.disk_usage(work).free):
+            raise JaxsynthError(
+                f"{path} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of disk is free. "
+                "Write fewer paths, or reduce them on the device with Model.map."
             )
-        with writer:
-            for table in itertools.chain([first], tables):
-                writer.write_table(table)
+        for first, last in missing.items():
+            with atomic(files[first], False) as scratch:
+                if ending == ".zarr":
+                    _fill(store, chunks(first, last), first, total)
+                    scratch.touch()
+                else:
+                    formats.write_table(chunks(first, last), scratch, ending == ".csv")
+    except BaseException:
+        if not any(finished.glob("part-*")):
+            shutil.rmtree(work)
+        raise
+    result = store if ending == ".zarr" else files[0] if len(files) == 1 else finished
+    _check_destination(path, overwrite)
+    if path.is_dir() or (path.exists() and result.is_dir()):
+        path.rename(work / "replaced")
+    result.replace(path)
+    shutil.rmtree(work)
+    return path
+
+
+def _fill(store: Path, chunks: Iterable[Paths], first: int, total: int) -> None:
+    for paths in chunks:
+        if first == 0:
+            formats.create_zarr(store, paths, total)
+        formats.write_zarr(store, paths, first)
+        first += len(paths)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxsynth.market.features import Block
+from jaxsynth.market.features import Block, Features
 from jaxsynth.models.protocol import Clock, Method, Window
 from jaxsynth.models.resampling import below, completed
 from jaxsynth.noise import Noise
@@ -15,9 +15,12 @@ from jaxsynth.noise import Noise
 @dataclass(frozen=True)
 class Bootstrap(Method):
     name = "bootstrap"
-    features = "standard"
 
     length: int = 30
+
+    @property
+    def features(self) -> Features:
+        return "standard"
 
     @property
     def block(self) -> int:

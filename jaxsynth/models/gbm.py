@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxsynth.market.features import Block
+from jaxsynth.market.features import Block, Features
 from jaxsynth.models.layers import mix
 from jaxsynth.models.protocol import Clock, Method, Window
 from jaxsynth.noise import Noise
@@ -16,7 +16,10 @@ from jaxsynth.stats.correlation import mixing, pairwise
 @dataclass(frozen=True)
 class GBM(Method):
     name = "gbm"
-    features = "standard"
+
+    @property
+    def features(self) -> Features:
+        return "standard"
 
     @property
     def block(self) -> int:

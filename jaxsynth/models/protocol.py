@@ -66,7 +66,6 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
-    features: ClassVar[Features] = "seasonal"
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
     path_axis: ClassVar[int] = 2
@@ -98,6 +97,11 @@ class Method(ABC):
     @abstractmethod
     def block(self) -> int:
         """The bars that one `advance` makes."""
+
+    @property
+    def features(self) -> Features:
+        """The transform between real units and what the method sees: see `fit_scaling`."""
+        return "seasonal"
 
     @property
     def context(self) -> int:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands
-from jaxsynth.market.features import Block, Scaling, Series
+from jaxsynth.market.features import Block, Features, Scaling, Series
 from jaxsynth.models.comets.networks import Critic, Generator
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
@@ -38,7 +38,6 @@ class Comets(Trained):
     """One step is `critic_updates` updates of the critic, then `generator_updates` of the generator."""
 
     name = "comets"
-    features = "range"
     path_axis = 1
     validate_every = 20
 
@@ -68,6 +67,10 @@ class Comets(Trained):
             return {"past": layout.bars_per_day // 2, "future": -(-layout.bars_per_day // 2)}
         past = int(np.clip(layout.bars_in(390), 60, 390))
         return {"past": past, "future": past * 5 // 13}
+
+    @property
+    def features(self) -> Features:
+        return "range" if self.layout.priced else "standard"
 
     @property
     def block(self) -> int:
@@ -226,7 +229,9 @@ class Comets(Trained):
         slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
         future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots)
         made, assets = future.swapaxes(1, 2), self.layout.assets
-        block = Block(made[:, :assets] - params["drift"][:, None], made[:, -assets:] if self.layout.volumes else None)
+        block = Block(
+            made[:, :assets] - params["drift"][:, None], made[:, -assets:] if self.layout.volumes else None
+        )
         return jnp.concatenate([carry, future])[-self.past :], block
 
     def critic(

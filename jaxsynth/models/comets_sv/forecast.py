@@ -103,6 +103,7 @@ class Forecast(nn.Module):
         own -= own.mean(1, keepdims=True)
 
         allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(signal)) < len(memory.signed))
+        allowed |= not self.layout.priced  # Plain values may well follow their own trends.
         by_time = allowed[..., None] * (zeros("signal", 2, series, len(signal), len(phase)) @ phase)
         bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(
             1, keepdims=True
@@ -128,13 +129,15 @@ def residuals(patches: Block, outlook: Outlook) -> Block:
 
 def fit_forecast(forecast: Forecast, memory: Memory, patches: Block, slots: Int[Array, " path"]) -> PyTree:
     """The forecast's variables, from real patches and the memory before each."""
-    count = min(len(slots), max(_MOST_ROWS // forecast.layout.assets, 500))
+    # Plain values can be so predictable that the optimiser, not the amount of data, limits the fit.
+    effort = 1 if forecast.layout.priced else 10
+    count = min(len(slots), max(_MOST_ROWS // effort // forecast.layout.assets, 500))
     rows = np.sort(np.random.default_rng(0).permutation(len(slots))[:count])
-    return _fit(forecast, memory, patches, slots, rows)
+    return _fit(forecast, 300 * effort, memory, patches, slots, rows)
 
 
-@partial(jax.jit, static_argnums=0)
-def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows: Array) -> PyTree:
+@partial(jax.jit, static_argnums=(0, 1))
+def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: Array, rows: Array) -> PyTree:
     memory, patches, slots = jax.tree.map(lambda x: x[..., rows], (memory, patches, slots))
     variables = forecast.init(jax.random.key(0), memory, slots)
 
@@ -164,7 +167,7 @@ def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows:
         if patches.volumes is not None:
             volume, weight = mean_and_share(patches.volumes)
             errors = (weight * (volume - outlook.volume) ** 2).sum()
-            total += weight.sum() / 2 * jnp.log(errors + 1e-6)
+            total += weight.sum() / 2 * jnp.log(errors + 1e-9)
         boost = jnp.exp(2 * outlook.stress)
         expected = jnp.sqrt(explained * boost / (1 + (boost - 1) * explained))
         total += (
@@ -182,7 +185,6 @@ def _fit(forecast: Forecast, memory: Memory, patches: Block, slots: Array, rows:
             )
         return total / size.size
 
-    steps = 300
     optimiser = optax.adam(optax.cosine_decay_schedule(0.04, steps), 0.9, 0.99)
 
     def step(_: Array, state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:

@@ -1,0 +1,3 @@
+from jaxsynth.cli import main
+
+main()

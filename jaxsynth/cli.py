@@ -1,0 +1,275 @@
+"""The command line. JAX and pandas are imported inside the commands, so that help appears at once."""
+
+import itertools
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import jaxsynth as js
+from jaxsynth.errors import JaxsynthError
+from jaxsynth.files import check_writable
+
+if TYPE_CHECKING:
+    from jaxsynth.market.market import Market
+
+app = typer.Typer(
+    help="Learn from real prices and volumes, and generate realistic synthetic markets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV or Parquet file, or a folder or glob of them.")
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+Calendar = Annotated[
+    str | None, typer.Option(help="An exchange calendar, such as XNYS, whose holidays paths skip.")
+]
+Symbols = Annotated[str | None, typer.Option(help="Keep only these, separated by commas.")]
+Splits = Annotated[
+    str, typer.Option(help="auto, none, or a list such as AAPL:2020-08-31:4,TSLA:2020-08-31:5.")
+]
+DateFormat = Annotated[str | None, typer.Option(help="The layout of ambiguous dates, such as %d/%m/%Y.")]
+
+
+def _output(what: str) -> Any:
+    return typer.Option("--output", "-o", help=what)
+
+
+def _read(data: str, splits: str, symbols: str | None = None, **options: Any) -> "Market":
+    listed: Any = splits
+    if splits not in ("auto", "none"):
+        try:
+            listed = [
+                (name, date, float(ratio))
+                for name, date, ratio in (s.rsplit(":", 2) for s in splits.split(","))
+            ]
+        except ValueError:
+            raise JaxsynthError(f"--splits takes auto, none or SYMBOL:DATE:RATIO, not {splits!r}.") from None
+    names = None if symbols is None else [name.strip() for name in symbols.split(",")]
+    return js.read(data, splits=listed, symbols=names, **options)
+
+
+def _numbers(settings: list[str], option: str) -> dict[str, float]:
+    try:
+        pairs = [setting.rsplit("=", 1) for setting in settings]
+        return {
+            name.strip(): int(value) if value.strip().isdigit() else float(value) for name, value in pairs
+        }
+    except ValueError:
+        raise JaxsynthError(f"{option} takes NAME=NUMBER, not {' '.join(settings)!r}.") from None
+
+
+def _join_processes(coordinator: str | None, processes: int | None, index: int | None) -> None:
+    import jax
+
+    if coordinator == "auto":
+        jax.distributed.initialize()
+    elif coordinator and processes is not None and index is not None and 0 <= index < processes:
+        # Without a bind address, the coordinator would listen on every interface.
+        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
+        jax.distributed.initialize(coordinator, processes, index, **options)
+    elif coordinator or processes is not None or index is not None:
+        raise JaxsynthError("--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1.")
+
+
+@app.command()
+def demo(
+    output: Annotated[Path | None, _output("A new folder for the results. [default: jaxsynth-demo]")] = None,
+    steps: Annotated[int, typer.Option(help="Training steps.")] = 800,
+    stocks: Annotated[int, typer.Option(help="Simulated stocks.")] = 30,
+) -> None:
+    """Fit, sample and evaluate on a simulated market. Needs no data."""
+    names = (Path("jaxsynth-demo" + (f"-{i}" if i > 1 else "")) for i in itertools.count(1))
+    folder = output or next(name for name in names if not name.exists())
+    folder.mkdir(parents=True, exist_ok=True)
+    saved, table, picture, report = (
+        check_writable(folder / name, False)
+        for name in ("simulated.model", "paths.parquet", "paths.png", "report.html")
+    )
+    market = js.simulated_market(stocks, days=40)
+    print(f"A simulated market, not real data: {market!r}", flush=True)
+    train, test = market.split(0.75)
+    model = js.fit(train, steps=steps)
+    model.save(saved)
+    paths = model.sample(100, days=2)
+    paths.save(table)
+    figure = paths.plot(market)
+    figure.suptitle("Generated paths beside the simulated market that stands in for real data")
+    figure.savefig(picture, dpi=110)
+    scorecard = js.evaluate(model, test, train=train, paths=48)
+    scorecard.save(report)
+    print(
+        *scorecard.verdict(),
+        "",
+        f"Model:   {saved}",
+        f"Paths:   {table}",
+        f"Picture: {picture}",
+        f"Report:  {report}",
+        sep="\n",
+    )
+
+
+@app.command()
+def inspect(
+    data: Data,
+    calendar: Calendar = None,
+    symbols: Symbols = None,
+    splits: Splits = "auto",
+    date_format: DateFormat = None,
+) -> None:
+    """Show what is read from DATA, and every repair made."""
+    market = _read(data, splits, symbols, calendar=calendar, date_format=date_format, quiet=True)
+    print(
+        f"{data}: {len(market.symbols)} symbols, {len(market):,} bars, {market.times[0]} to {market.times[-1]}"
+    )
+    print(f"Session: {market.session}\n\n{market.summary().to_string(na_rep='')}\n")
+    print("Repairs:" if market.repairs else "No repairs were needed.", *market.repairs, sep="\n  ")
+
+
+@app.command()
+def fit(
+    data: Data,
+    output: Annotated[Path, _output("The model file to write.")],
+    model: Annotated[str, typer.Option(help="comets-sv, comets, garch, bootstrap or gbm.")] = "comets-sv",
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Train on the bars before this time.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Training steps. [default: the model's]")] = None,
+    seed: Seed = 0,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=NUMBER", help="A model option. Repeatable.")
+    ] = None,
+    calendar: Calendar = None,
+    symbols: Symbols = None,
+    splits: Splits = "auto",
+    date_format: DateFormat = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a model of DATA. While it trains, it keeps a checkpoint beside the output."""
+    output = check_writable(output, overwrite)
+    options: dict[str, Any] = _numbers(option or [], "--option") | ({} if steps is None else {"steps": steps})
+    market = _read(data, splits, symbols, calendar=calendar, date_format=date_format)
+    if until is not None:
+        market = market[: market.count_before(until)]
+    from jaxsynth.engine import checkpoints
+
+    checkpoint = output.with_name(output.name + ".checkpoint")
+    try:
+        fitted = js.fit(market, model, seed=seed, checkpoint=checkpoint, resume=resume, **options)
+    except KeyboardInterrupt:
+        print("Interrupted. Add --resume to the same command to continue.", file=sys.stderr)
+        raise
+    fitted.save(output, overwrite=overwrite)
+    checkpoints.remove(checkpoint)
+    print(f"Saved {output}: {fitted!r}")
+
+
+@app.command()
+def sample(
+    model: ModelFile,
+    output: Annotated[Path, _output("A .parquet or .csv file, or a .zarr store.")],
+    paths: Annotated[int, typer.Option(help="The number of paths.")],
+    days: Annotated[int | None, typer.Option(help="End at this many coming closes.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Or make this many bars.")] = None,
+    history: Annotated[
+        str | None, typer.Option(metavar="DATA", help="What to continue. [default: the training data]")
+    ] = None,
+    seed: Seed = 0,
+    first_path: Annotated[int, typer.Option(help="The first path's number, to make a range again.")] = 0,
+    drift: Annotated[str, typer.Option(help="A log return a year; historical; or KO=0.05,PEP=0.03.")] = "0",
+    precision: Annotated[str, typer.Option(help="auto or float32.")] = "auto",
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted job.")] = False,
+    part: Annotated[int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")] = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Share the paths among processes; auto on Slurm or a TPU pod.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="With HOST:PORT, the number of processes.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="With HOST:PORT, this one's number, from 0.")] = None,
+    splits: Splits = "auto",
+    date_format: DateFormat = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Generate paths from MODEL and write them, in bounded memory."""
+    _join_processes(coordinator, processes, process_id)
+    loaded = js.load(model)
+    options: dict[str, Any] = {
+        "days": days,
+        "steps": steps,
+        "seed": seed,
+        "first_path": first_path,
+        "precision": precision,
+    }
+    if history is not None:
+        options["history"] = _read(history, splits, session=loaded.session, date_format=date_format)
+    if drift != "0":
+        options["drift"] = _numbers(drift.split(","), "--drift") if "=" in drift else drift
+    try:
+        written = loaded.write(output, paths, overwrite=overwrite, resume=resume, part=part, **options)
+    except KeyboardInterrupt:
+        print("Interrupted. Add --resume to the same command to continue.", file=sys.stderr)
+        raise
+    print(f"Wrote {len(js.local_range(paths)):,} paths to {written}")
+
+
+@app.command()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[Path, _output("The report: .html, or .json.")],
+    beside: Annotated[
+        list[Path] | None, typer.Option(metavar="MODEL", help="Another model to score. Repeatable.")
+    ] = None,
+    seed: Seed = 0,
+    splits: Splits = "auto",
+    date_format: DateFormat = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score MODEL beside GARCH and the bootstrap. DATA is split where the model's training ended."""
+    from jaxsynth.evaluation.scorecard import check_format
+
+    check_format(check_writable(output, overwrite))
+    models = [js.load(path) for path in [model, *(beside or [])]]
+    market = _read(data, splits, session=models[0].session, date_format=date_format)
+    first, last = models[0].training_range
+    train, test = (
+        market[market.count_before(first) : int((market.times <= last).sum())],
+        market[int((market.times <= last).sum()) :],
+    )
+    if not len(train) or not len(test):
+        raise JaxsynthError(
+            f"{data} must hold the training period, {first} to {last}, and later bars to test on. "
+            "Fit with --until to leave some."
+        )
+    scorecard = js.evaluate(models, test, train=train, seed=seed)
+    scorecard.save(output, overwrite=overwrite)
+    print(f"{scorecard!r}\n\nReport: {output}")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"jaxsynth {js.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (JaxsynthError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,26 @@
+"""JAX's persistent compilation cache, so that a second run starts fast."""
+
+import contextlib
+import os
+from functools import cache
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+_MOST_BYTES = 1 << 30
+
+
+@cache
+def enable() -> None:
+    """Use the user's cache folder, unless JAX's cache is already set up or switched off."""
+    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+        return
+    folder = platformdirs.user_cache_path("jaxsynth")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        compilation_cache.reset_cache()
