@@ -73,10 +73,15 @@ def _join_processes(coordinator: str | None, processes: int | None, index: int |
         jax.distributed.initialize()
     elif coordinator and processes is not None and index is not None and 0 <= index < processes:
         # Without a bind address, the coordinator would listen on every interface.
-        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
+        options: dict[str, Any] = {
+            "cluster_detection_method": "deactivate",
+            "coordinator_bind_address": coordinator,
+        }
         jax.distributed.initialize(coordinator, processes, index, **options)
     elif coordinator or processes is not None or index is not None:
-        raise JaxsynthError("--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1.")
+        raise JaxsynthError(
+            "--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1."
+        )
 
 
 @app.command()
@@ -187,9 +192,14 @@ def sample(
     drift: Annotated[str, typer.Option(help="A log return a year; historical; or KO=0.05,PEP=0.03.")] = "0",
     precision: Annotated[str, typer.Option(help="auto or float32.")] = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted job.")] = False,
-    part: Annotated[int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")] = None,
+    part: Annotated[
+        int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")
+    ] = None,
     coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Share the paths among processes; auto on Slurm or a TPU pod.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Share the paths among processes; auto on Slurm or a TPU pod."
+        ),
     ] = None,
     processes: Annotated[int | None, typer.Option(help="With HOST:PORT, the number of processes.")] = None,
     process_id: Annotated[int | None, typer.Option(help="With HOST:PORT, this one's number, from 0.")] = None,

@@ -87,7 +87,13 @@ def fit(
         if checkpoint is not None:
             from jaxsynth.engine.checkpoints import Checkpoints
 
-            identity = {"model": method.name, "data": digest(jax.tree.leaves(bars)), "seed": seed, **method.options(), "steps": None}
+            identity = {
+                "model": method.name,
+                "data": digest(jax.tree.leaves(bars)),
+                "seed": seed,
+                **method.options(),
+                "steps": None,
+            }
             checkpoints = Checkpoints(checkpoint, json.loads(json.dumps(identity)), resume)
         params, log = train(method, method.prepare(real), scaling, seed, checkpoints, show)
     else:

@@ -121,7 +121,16 @@ class Model:
                     report(first := first + len(chunk))
 
             size = None if part is None else whole_number("part", part)
-            return write(chunks, request.total, request.steps * len(self.symbols), path, identity, overwrite, resume, size)
+            return write(
+                chunks,
+                request.total,
+                request.steps * len(self.symbols),
+                path,
+                identity,
+                overwrite,
+                resume,
+                size,
+            )
 
     def map(self, function: Callable[[Path], PyTree], paths: int, **options: Unpack[Options]) -> PyTree:
         """Apply a JAX function to each path on the device, and stack what it returns as NumPy arrays."""
@@ -212,7 +221,9 @@ class Model:
             if precision == "float32":
                 self._samplers[precision] = Sampler(self.method, self.weights)
             else:
-                probe = self._request(1 << 20, {"steps": min(150, rollout.segment_bars(self.method)), "distributed": False})
+                probe = self._request(
+                    1 << 20, {"steps": min(150, rollout.segment_bars(self.method)), "distributed": False}
+                )
                 self._samplers[precision] = fastest_sampler(self._sampler("float32"), self.weights, probe)
         return self._samplers[precision]
 
@@ -226,7 +237,7 @@ class Model:
         return consume.example_path(steps, tuple(self.symbols), self.history.volumes is not None)
 
     def _path_bytes(self, steps: int) -> int:
-        return 4 * steps * len(self.symbols) * (2 + self.history.volumes is not None)
+        return 4 * steps * len(self.symbols) * (2 if self.history.volumes is None else 3)
 
     def _check_results(self, one: PyTree, count: int) -> None:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
@@ -250,7 +261,9 @@ class Model:
         read, ahead = self._reader(job, min(size, total)), 1 if job.sampler.device.platform == "cpu" else 2
 
         def stream(first: int, last: int) -> Iterator[Paths]:
-            return in_order(lambda at: self._paths(job, read, at, min(at + size, last)), range(first, last, size), ahead)
+            return in_order(
+                lambda at: self._paths(job, read, at, min(at + size, last)), range(first, last, size), ahead
+            )
 
         return stream
 

@@ -45,7 +45,7 @@ def all_finite(tree: PyTree) -> Bool[Array, ""]:
 
 
 @lru_cache(16)
-def _programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]:
+def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]:
     """Compiled `init`, a run of steps, and `validate`."""
 
     def spread(x: Array) -> Array:
@@ -108,7 +108,7 @@ def train(
     mesh = hardware.local_mesh()
     everywhere = NamedSharding(mesh, P())
     timeless = replace(method, steps=1)
-    init, steps, validate = _programs(timeless, mesh)
+    init, steps, validate = programs(timeless, mesh)
     init_key, train_key, validation_key, finish_key = jax.random.split(jax.random.key(seed), 4)
     data = jax.device_put(data, everywhere)
     done, run, log = 0, init(init_key, data), []

@@ -87,7 +87,8 @@ class _Trial:
                 steps=steps,
                 history=self.history,
                 origins=self.origins(self.starts),
-                seed=self.seed, distributed=False,
+                seed=self.seed,
+                distributed=False,
             )
             for start, skip, paths in zip(self.starts, skips, chunks, strict=True):
                 like = free_running.real_stretch(self.training, start, self.length)
@@ -142,7 +143,13 @@ class _Trial:
             return pd.DataFrame()
         origins, draws = self.origins(starts), forecasts.DRAWS
         chunks = model.stream(
-            draws, chunk=draws, steps=length, history=self.history, origins=origins, seed=self.seed, distributed=False
+            draws,
+            chunk=draws,
+            steps=length,
+            history=self.history,
+            origins=origins,
+            seed=self.seed,
+            distributed=False,
         )
         scores = []
         for start, paths in zip(starts, chunks, strict=True):

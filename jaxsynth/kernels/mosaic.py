@@ -14,11 +14,10 @@ ROWS = 64
 WGMMA = plgpu.Layout.WGMMA
 
 
-def operand(shape: tuple[int, ...]) -> Any:
-    """Shared memory for float16 matrices, laid out for the tensor cores."""
-    return plgpu.SMEM(
-        shape, jnp.float16, transforms=(plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32))
-    )
+def operand(shape: tuple[int, ...], swizzle: int = 32) -> Any:
+    """Shared memory for float16 matrices, laid out for the tensor cores in rows of `swizzle` bytes."""
+    transforms = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
+    return plgpu.SMEM(shape, jnp.float16, transforms=transforms)
 
 
 def load(ref: Any, layout: Any = WGMMA, optimized: bool = False) -> Array:

@@ -25,7 +25,9 @@ def _check_destination(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in _BYTES_A_ROW:
         raise JaxsynthError(f"Cannot tell the format of {path}. End the name in .parquet, .csv or .zarr.")
     # Only a folder that this module could have written is ever replaced.
-    ours = path.is_dir() and ((path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir()))
+    ours = path.is_dir() and (
+        (path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir())
+    )
     check_writable(path, overwrite, folder=ours)
 
 
@@ -38,8 +40,12 @@ def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: boo
         return
     if record.exists() and overwrite:
         shutil.rmtree(work)
-    elif work.exists() and (work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())):
-        raise FileExistsError(f"{work} holds an unfinished job. Continue it with --resume, or restart with --overwrite.")
+    elif work.exists() and (
+        work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())
+    ):
+        raise FileExistsError(
+            f"{work} holds an unfinished job. Continue it with --resume, or restart with --overwrite."
+        )
     work.mkdir(exist_ok=True)
     with atomic(record, False) as scratch:
         scratch.write_text(json.dumps(identity))

@@ -123,7 +123,7 @@ def _risk(
     found = {
         "leverage": mean(correlation(r, np.abs(r), range(1, 6)), (0, 1)),
         "drawdown (%)": -100 * np.expm1((wealth - np.maximum.accumulate(np.maximum(wealth, 0))).min()),
-        "variance ratio": mean(mean(sums**2) / (AGGREGATE * mean(r**2) + _TINY**2)),
+        "variance ratio": mean(mean(sums**2) / (mean(rolling_sum(r**2, AGGREGATE)) + _TINY**2)),
     }
     if np.isfinite(stretch.overnight).any():
         found["overnight move (%)"] = 100 * mean(np.abs(stretch.overnight), (0, 1))

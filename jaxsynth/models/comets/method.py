@@ -1,6 +1,7 @@
 """Wasserstein training and autoregressive rollout of the published networks."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError
-from jaxsynth.hardware import fast_operands
+from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Features, Scaling, Series
 from jaxsynth.models.comets.networks import Critic, Generator
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
@@ -31,6 +32,13 @@ class State(NamedTuple):
     spectral: PyTree
     generator_optimiser: optax.OptState
     critic_optimiser: optax.OptState
+
+
+def _kernels() -> Any:
+    """Pallas is slow to import, and only a Hopper GPU needs it."""
+    from jaxsynth.kernels import temporal
+
+    return temporal
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,12 @@ class Comets(Trained):
 
     @property
     def generator(self) -> Generator:
-        return Generator(self.layout, self.future, self.dropout, jnp.dtype(self.backend))
+        return Generator(
+            self.layout,
+            self.future,
+            self.dropout,
+            jnp.dtype("float16" if self.backend == "fused" else self.backend),
+        )
 
     @property
     def critic_network(self) -> Critic:
@@ -219,7 +232,21 @@ class Comets(Trained):
         return {**params, "drift": paths.returns.mean((0, 1))}
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
-        return fast_operands(device)
+        fused = is_hopper(device) and _kernels().fits(
+            self.layout.assets * (1 + self.layout.volumes), self.past
+        )
+        return ("fused",) * fused + fast_operands(device)
+
+    def pack(self, params: PyTree) -> PyTree:
+        return (
+            {**params, "kernel": _kernels().pack(params["generator"])} if self.backend == "fused" else params
+        )
+
+    def spread(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
+        if self.backend == "fused":  # The past stays in the kernels' form from block to block.
+            spare = _kernels().CHANNELS - carries.shape[-1]
+            carries = jnp.pad(carries.astype(jnp.float16), [(0, 0), (0, 0), (0, spare)])
+        return super().spread(carries, origins)
 
     def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
         return jnp.nan_to_num(self._channels(history.series))
@@ -227,12 +254,12 @@ class Comets(Trained):
     def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Block]:
         z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),)))[: self.past]
         slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
-        future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots)
+        blocks = partial(_kernels().fused_blocks, params["kernel"]) if self.backend == "fused" else None
+        future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots, blocks)
         made, assets = future.swapaxes(1, 2), self.layout.assets
-        block = Block(
-            made[:, :assets] - params["drift"][:, None], made[:, -assets:] if self.layout.volumes else None
-        )
-        return jnp.concatenate([carry, future])[-self.past :], block
+        volumes = made[:, assets * self.layout.priced :][:, :assets] if self.layout.volumes else None
+        block = Block(made[:, :assets] - params["drift"][:, None], volumes)
+        return jnp.concatenate([carry, future.astype(carry.dtype)])[-self.past :], block
 
     def critic(
         self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]

@@ -1,5 +1,6 @@
 """The published generator and critic."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -80,12 +81,17 @@ class Generator(nn.Module):
         past: Float[Array, "time path channel"],
         z: Float[Array, "time path"],
         slots: Int[Array, "time #path"],
+        blocks: Callable[[Array, Array], Array] | None = None,
     ) -> Float[Array, "future path channel"]:
+        """`blocks` is a kernel to run in place of the temporal blocks."""
         steps, paths, channels = past.shape
         z = z + TimeEmbedding(self.layout, 1, name="time")(slots)[..., 0]
-        x = past
-        for index, width in enumerate((*WIDTHS, channels)):
-            x = TemporalBlock(width, 2**index, self.dropout, self.dtype, name=f"block{index}")(x, z)
+        if blocks:
+            x = blocks(past, z)
+        else:
+            x = past
+            for index, width in enumerate((*WIDTHS, channels)):
+                x = TemporalBlock(width, 2**index, self.dropout, self.dtype, name=f"block{index}")(x, z)
         kernel = self.param(
             "kernel", nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform"), (self.future, steps)
         )

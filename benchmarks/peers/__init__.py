@@ -1,0 +1,1 @@
+"""The same models in other libraries, written to be as fast as those libraries allow."""

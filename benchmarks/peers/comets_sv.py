@@ -1,0 +1,113 @@
+"""The comets-sv generator in PyTorch. Whatever does not depend on the path is worked out beforehand."""
+
+import jax
+import torch
+from torch.nn import functional
+
+from benchmarks.peers.pipeline import tensors
+from jaxsynth.models.comets_sv.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
+from jaxsynth.models.comets_sv.generator import MEAN_SIZE
+
+LAYOUTS = ("paths-last",)
+
+
+class Generator:
+    def __init__(self, model, memory, device, dtype, layout):
+        """`memory` is from the method's `start`. `dtype` is that of the matrix products."""
+        self.device, self.dtype = device, dtype
+        method, params = model.method, model.weights.params
+        self.memory, self.rates = tensors(tuple(memory), device), tensors(method.rates, device)[:, None, None]
+        self.w = tensors(method.pack(params)["weights"], device)
+        for name in ("bar_mixing", "first", "second", "skip"):
+            self.w[name] = self.w[name].to(dtype)
+        self.bars, self.assets, day = method.patch, len(model.symbols), model.session.bars_per_day
+
+        self.f, self.typical = (tensors(params["forecast"][name], device) for name in ("params", "typical"))
+        f, phase = self.f, tensors(phases(jax.numpy.arange(day), day), device)
+        persistence = MOST_PERSISTENCE * torch.sigmoid(3 + 4 * f["persistence"])
+        shares = (4 * f["mixture"] + 4 * f["mixture_by_time"] @ phase[1:]).softmax(2)
+        own = shares[1][:, :, None] * f["mixture_by_asset"].exp()
+        signal = f["signal"] @ phase
+        signal[:, 1, len(self.memory[2]) :] = 0
+        tables = (
+            persistence[0] * shares[0],
+            persistence[1, :, None] * own / own.sum(1, keepdim=True),
+            signal,
+            f["stress_by_time"] @ phase,
+        )
+        self.by_slot = [table.movedim(-1, 0)[..., None].contiguous() for table in tables]
+
+    def start(self, paths):
+        return tuple(x[..., None].repeat(1, 1, paths) for x in self.memory)
+
+    def noise(self, paths):
+        shapes = (self.assets, self.bars), (self.assets,), (self.bars,)
+        return [torch.randn(2, *shape, paths, device=self.device) for shape in shapes]
+
+    def _forecast(self, memory, slot):
+        size, volume, signed, common = memory
+        market_weights, own_weights, signal_weights, stress_bias = (table[slot][0] for table in self.by_slot)
+        level = torch.stack([(size + FLOOR).log(), volume]) - self.typical["level"]
+        signal = (
+            torch.cat([signed / (size[len(size) // 2] + FLOOR), level[1, :-1] - level[1, 1:]])
+            * self.typical["signal"]
+        )
+        together = ((common[:, 0] + FLOOR) / (size.mean(1) + FLOOR)).log() - self.typical["together"]
+        market_level, market_signal = level.mean(2), signal.mean(1)
+        market = (market_weights * market_level).sum(1, keepdim=True)
+        own = (own_weights * (level - market_level[:, :, None])).sum(1) + self.f["loading"] * market
+        bounded = (signal_weights[0][:, :, None] * signal).sum(1) + (signal_weights[1] * market_signal).sum(
+            1, keepdim=True
+        )
+        expected = (
+            self.f["bias"] + market + own - own.mean(1, keepdim=True) + REACH * (0.1 * bounded / REACH).tanh()
+        )
+        drivers = torch.cat([0.1 * market_signal, market_level[0], together])
+        return *expected, ((self.f["stress"][:, None] * drivers).sum(0) + stress_bias).tanh()
+
+    def _texture(self, z, boost):
+        w = self.w
+        shock, pulse = (w["bar_mixing"] @ z.flatten(2).to(self.dtype)).view(z.shape).transpose(1, 2).float()
+        shock = shock + w["beta"][:, None] * ((boost - 1) * shock.mean(1))[:, None]
+        shock = shock * (1 + w["explained"][:, None] * (boost**2 - 1)[:, None]).rsqrt()
+        size = shock.abs() - MEAN_SIZE
+        inputs = torch.cat([size, pulse]).flatten(1).to(self.dtype)
+        hidden = functional.leaky_relu(
+            (w["first"] @ inputs).view(-1, *size.shape[1:]) + w["embedding"][..., None], 0.2
+        )
+        outputs = torch.addmm(w["skip"] @ inputs, w["second"], hidden.flatten(1).to(self.dtype)).view(
+            2, *size.shape
+        )
+        gains = w["gains"].T[..., None]
+        return shock * (outputs[0] + gains[0] * size + gains[1] * pulse).exp(), gains[2] * outputs[1] + gains[
+            3
+        ] * size + gains[4] * pulse
+
+    def __call__(self, memory, slot, bar_noise, patch_noise, common_noise):
+        w, (size, volume, stress) = self.w, self._forecast(memory, slot)
+        burst, mood = common_noise
+        x, u = self._texture(bar_noise, (stress + w["burst"][0] * burst + w["burst"][1] * mood[0]).exp())
+        mixed = w["patch_mixing"] @ patch_noise
+        news, flow = mixed + w["skew"][:, None, None] * (mixed.abs() - MEAN_SIZE)
+        loadings, amplitude = w["loadings"].T[..., None], w["amplitude"][slot][0]
+        x = (
+            x
+            * (size + loadings[0] + amplitude[0] * loadings[1] * news).exp()
+            * (w["burst"][2] * burst).exp()[:, None]
+        )
+        u = (
+            u
+            + volume
+            + loadings[2]
+            + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
+            + loadings[5] * burst[:, None]
+        )
+        seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
+        return (
+            tuple(
+                old + self.rates[: len(old)] * (new.mean(0) - old)
+                for old, new in zip(memory, seen, strict=True)
+            ),
+            x,
+            u,
+        )
