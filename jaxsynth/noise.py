@@ -87,15 +87,21 @@ class Noise(NamedTuple):
     def key(self, stream: int) -> Key:
         return self.seed[0] + np.uint32(stream), self.seed[1] + self.block
 
+    def _words(self, stream: int, count: int) -> tuple[Array, Array]:
+        """Flat, because XLA vectorises a long loop on a CPU several times better than nested short ones."""
+        counters = jnp.broadcast_arrays(self.ids, jnp.arange(count, dtype=jnp.uint32)[:, None])
+        # Without the barrier, XLA computes the cipher again for every user of either word.
+        a, b = lax.optimization_barrier(threefry(self.key(stream), *counters))
+        return a.ravel(), b.ravel()
+
     def bits(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
         """Two arrays of random bits, of `shape` for each path. Paths are on the last axis."""
-        positions = jnp.arange(prod(shape), dtype=jnp.uint32)[:, None]
-        # Without the barrier, XLA computes the cipher again for every user of either word.
-        words = lax.optimization_barrier(
-            threefry(self.key(stream), *jnp.broadcast_arrays(self.ids, positions))
-        )
-        return words[0].reshape(*shape, -1), words[1].reshape(*shape, -1)
+        a, b = self._words(stream, prod(shape))
+        return a.reshape(*shape, -1), b.reshape(*shape, -1)
 
     def normals(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
         """Two arrays of standard normals, shaped as by `bits`."""
-        return box_muller(*self.bits(stream, shape))
+        a, b = lax.optimization_barrier(
+            box_muller(*lax.optimization_barrier(self._words(stream, prod(shape))))
+        )
+        return a.reshape(*shape, -1), b.reshape(*shape, -1)

@@ -1,4 +1,4 @@
-"""Turning a chunk's segments into prices on the device, and handing them to the user's function.
+"""Handing a chunk's segments to the user's function, on the device.
 
 These programs depend on the paths' length and on that function. They are small, and are compiled apart
 from the network so that it never has to be compiled again.
@@ -16,46 +16,22 @@ from jax.extend.core import Var
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth import hardware
-from jaxsynth.market.features import Block
+from jaxsynth.engine.rollout import Made
 from jaxsynth.market.paths import Path
 
 PATH_AXIS = -1
 BAR_FIELDS = ("prices", "volumes", "returns")
 
-Buffers = dict[str, Float[Array, "time asset path"]]
-
 
 class Frame(NamedTuple):
-    """What a chunk needs besides its returns and volumes."""
+    """What a chunk needs besides its bars."""
 
     start_prices: Float[Array, "asset path"]
     times: Int[Array, "time #path"]
     slots: Int[Array, "time #path"]
 
 
-def _cumulative(returns: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
-    def sequential(x: Array) -> Array:
-        return lax.scan(lambda total, row: (total + row, total + row), jnp.zeros_like(x[0]), x)[1]
-
-    return lax.platform_dependent(returns, cpu=sequential, default=lambda x: jnp.cumsum(x, 0))
-
-
-def price(
-    block: Block, start_prices: Float[Array, "asset path"], total: Float[Array, "asset path"], priced: bool
-) -> tuple[Float[Array, "asset path"], Buffers]:
-    """The log return since the start (for plain values, the change), and a segment's bars.
-
-    Summing within the segment first, and prices from the start, keeps float32 accurate over years.
-    """
-    if not priced:
-        before = jnp.concatenate([(start_prices + total)[None], block.returns[:-1]])
-        return block.returns[-1] - start_prices, {"prices": block.returns, "returns": block.returns - before}
-    totals = total + _cumulative(block.returns)
-    bars = {"prices": start_prices * jnp.exp(totals), "volumes": block.volumes, "returns": block.returns}
-    return totals[-1], {name: x for name, x in bars.items() if x is not None}
-
-
-def as_path(bars: Buffers, frame: Frame, symbols: tuple[str, ...], volumes: bool) -> Path:
+def as_path(bars: Made, frame: Frame, symbols: tuple[str, ...], volumes: bool) -> Path:
     """A batch of paths on `PATH_AXIS`. Fields that are not in `bars` are zeros, which cost nothing unread."""
     shape = (len(frame.times), *frame.start_prices.shape)
     arrays: Any = {name: bars[name] if name in bars else jnp.zeros(shape) for name in BAR_FIELDS}
@@ -105,33 +81,26 @@ class Traced:
         volumes = path.volumes is not None
         return cls(fresh, lowered.out_info, lowered.as_text(), lowered.out_tree, reads, path.symbols, volumes)
 
-    def __call__(self, bars: Buffers, frame: Frame, *others: PyTree) -> PyTree:
+    def __call__(self, bars: Made, frame: Frame, *others: PyTree) -> PyTree:
         path = as_path(bars, frame, self.symbols, self.volumes)
         return jax.vmap(self.function, (PATH_AXIS, *[0] * len(others)))(path, *others)
 
 
-def _first(segment: Block, length: int) -> Block:
-    return jax.tree.map(lambda x: x[:length], segment)
+def _place(length: int, path_axis: int, buffers: Made, segment: Made, at: Array) -> Made:
+    pieces = {name: jnp.moveaxis(segment[name][:length], PATH_AXIS, path_axis) for name in buffers}
+    return jax.tree.map(
+        lambda x, piece: lax.dynamic_update_slice_in_dim(x, piece, at, int(path_axis == 0)), buffers, pieces
+    )
 
 
-def _place(
-    length: int, priced: bool, buffers: Buffers, segment: Block, start_prices: Array, total: Array, at: Array
-) -> tuple[Buffers, Array]:
-    total, bars = price(_first(segment, length), start_prices, total, priced)
-    buffers = {name: lax.dynamic_update_slice_in_dim(x, bars[name], at, 0) for name, x in buffers.items()}
-    return buffers, total
-
-
-def _apply(traced: Traced, buffers: Buffers, frame: Frame) -> PyTree:
+def _apply(traced: Traced, buffers: Made, frame: Frame) -> PyTree:
     return traced(buffers, frame)
 
 
-def _fold(
-    traced: Traced, priced: bool, state: PyTree, segment: Block, frame: Frame, total: Array
-) -> tuple[PyTree, Array]:
-    new_total, bars = price(_first(segment, len(frame.times)), frame.start_prices, total, priced)
-    start = frame.start_prices * jnp.exp(total) if priced else frame.start_prices + total
-    return traced(bars, frame._replace(start_prices=start), state), new_total
+def _fold(traced: Traced, state: PyTree, segment: Made, frame: Frame) -> tuple[PyTree, Array]:
+    return traced({name: x[: len(frame.times)] for name, x in segment.items()}, frame, state), segment[
+        "prices"
+    ][-1]
 
 
 class Programs(NamedTuple):
@@ -140,7 +109,7 @@ class Programs(NamedTuple):
     apply: Callable
     """The function of each whole path."""
     fold: Callable
-    """Each path's state after one more segment."""
+    """Each path's state after one more segment, and the segment's last prices."""
 
 
 @cache
@@ -149,5 +118,5 @@ def programs() -> Programs:
     return Programs(
         jit(_place, static_argnums=(0, 1), donate_argnums=2),
         jit(_apply, static_argnums=0),
-        jit(_fold, static_argnums=(0, 1)),
+        jit(_fold, static_argnums=0),
     )

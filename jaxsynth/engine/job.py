@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int, PyTree
 
-from jaxsynth.engine.consume import Buffers, Frame, Traced, programs
+from jaxsynth.engine.consume import Frame, Traced, programs
 from jaxsynth.engine.request import Request
-from jaxsynth.engine.rollout import State
+from jaxsynth.engine.rollout import Made, State
 from jaxsynth.engine.sampler import Sampler, in_order
 
 Rows = Int[np.ndarray, " path"]
 Reader = Callable[[int, int], PyTree]
 """From a range of the request's rows to their stacked results, on the host."""
+Run = Callable[[Rows, Made], tuple[PyTree, Made]]
+"""From a chunk's rows and spare buffers to its results, and the buffers again."""
 
 
 def frame_of(request: Request, rows: Rows, bars: slice = slice(None)) -> Frame:
@@ -31,63 +33,76 @@ class Job(NamedTuple):
     sampler: Sampler
     states: State
 
-    def mapper(self, traced: Traced, at_once: int) -> Reader:
-        """Whole paths through a function, for ranges of about `at_once` rows."""
-        request, sampler, compiled = self.request, self.sampler, programs()
-        size = sampler.chunk_size(at_once, request.steps)
-        shape = (request.steps, len(traced.symbols), size)
-        # Fresh memory costs a CPU more than the network does, so chunks hand their buffers on.
-        spare: SimpleQueue[Buffers] = SimpleQueue()
+    def collector(self, fields: tuple[str, ...], size: int) -> Reader:
+        """The bars themselves, path first."""
 
-        def run(rows: Rows) -> PyTree:
-            try:
-                buffers = spare.get_nowait()
-            except Empty:
-                buffers = {name: jnp.zeros(shape, device=sampler.by_path(3)) for name in traced.reads}
-            frame = frame_of(request, rows)
-            start, total = jax.device_put((frame.start_prices, 0 * frame.start_prices), sampler.by_path(2))
-            for at, segment in sampler.segments(request, self.states, rows):
-                length = min(sampler.length, request.steps - at)
-                buffers, total = compiled.place(
-                    length, sampler.method.layout.priced, buffers, segment, start, total, np.int32(at)
-                )
-            result = sampler.to_host(compiled.apply(traced, buffers, frame))
-            spare.put(buffers)
-            return result
+        def run(rows: Rows, buffers: Made) -> tuple[PyTree, Made]:
+            buffers = self._fill(rows, buffers, fields, 0)
+            return buffers, buffers
 
-        return self._reader(run, size)
+        one = jax.ShapeDtypeStruct((self.request.steps, self.sampler.method.layout.assets), np.float32)
+        return self._reader(run, size, dict.fromkeys(fields, one))
 
-    def folder(self, traced: Traced, init: PyTree) -> Reader:
+    def mapper(self, traced: Traced, size: int) -> Reader:
+        """Whole paths through a function."""
+
+        def run(rows: Rows, buffers: Made) -> tuple[PyTree, Made]:
+            buffers = self._fill(rows, buffers, traced.reads, 2)
+            return programs().apply(traced, buffers, frame_of(self.request, rows)), buffers
+
+        return self._reader(run, size, traced.result)
+
+    def folder(self, traced: Traced, init: PyTree, size: int) -> Reader:
         """Paths through a fold, a segment at a time."""
-        request, sampler, compiled = self.request, self.sampler, programs()
-        size = sampler.chunk_size(request.total, sampler.length)
 
-        def run(rows: Rows) -> PyTree:
+        def run(rows: Rows, buffers: Made) -> tuple[PyTree, Made]:
             state = jax.tree.map(lambda x: np.broadcast_to(x, (size, *x.shape)), init)
-            total = np.zeros((len(traced.symbols), size), np.float32)
-            for at, segment in sampler.segments(request, self.states, rows):
-                frame = frame_of(request, rows, slice(at, at + sampler.length))
-                state, total = compiled.fold(
-                    traced, sampler.method.layout.priced, state, segment, frame, total
-                )
-            return sampler.to_host(state)
+            prices = frame_of(self.request, rows, slice(0)).start_prices
+            for at, segment in self.sampler.segments(self.request, self.states, rows):
+                frame = frame_of(self.request, rows, slice(at, at + self.sampler.length))
+                state, prices = programs().fold(traced, state, segment, frame._replace(start_prices=prices))
+            return state, buffers
 
-        return self._reader(run, size)
+        return self._reader(run, size, traced.result)
 
-    def _reader(self, run: Callable[[Rows], PyTree], size: int) -> Reader:
+    def _fill(self, rows: Rows, buffers: Made, fields: tuple[str, ...], path_axis: int) -> Made:
+        request, sampler = self.request, self.sampler
+        shape = [request.steps, sampler.method.layout.assets]
+        shape.insert(path_axis, len(rows))
+        buffers = buffers or {name: jnp.empty(shape, device=sampler.by_path(path_axis)) for name in fields}
+        for at, segment in sampler.segments(request, self.states, rows):
+            length = min(sampler.length, request.steps - at)
+            buffers = programs().place(length, path_axis, buffers, segment, np.int32(at))
+        return buffers
+
+    def _reader(self, run: Run, size: int, one: PyTree) -> Reader:
+        """Run chunks of `size` rows on the workers. `one` has the shapes of one path's result."""
+        # Fresh memory costs a CPU more than the network does, so chunks hand their buffers on.
+        spare: SimpleQueue[Made] = SimpleQueue()
+
         def read(first: int, last: int) -> PyTree:
-            def chunk(start: int) -> PyTree:
-                result = run(np.minimum(np.arange(start, start + size), last - 1))
-                return jax.tree.map(lambda x: x[: last - start], result)
+            # A copy out of pinned memory would take longer than the transfer did.
+            direct = last - first <= size and self.sampler.device.platform == "gpu"
+            stacked = (
+                None if direct else jax.tree.map(lambda x: np.empty((last - first, *x.shape), x.dtype), one)
+            )
 
-            starts, stacked = range(first, last, size), None
-            for start, result in zip(starts, in_order(chunk, starts, self.sampler.workers), strict=True):
-                if len(starts) == 1 and self.sampler.device.platform != "cpu":
-                    return result  # A copy out of pinned memory would take longer than the transfer did.
-                if stacked is None:
-                    stacked = jax.tree.map(lambda x: np.empty((last - first, *x.shape[1:]), x.dtype), result)
-                for whole, part in zip(jax.tree.leaves(stacked), jax.tree.leaves(result), strict=True):
-                    whole[start - first : start - first + size] = part
-            return stacked
+            def chunk(start: int) -> Any:
+                try:
+                    buffers = spare.get_nowait()
+                except Empty:
+                    buffers = {}
+                result, buffers = run(np.minimum(np.arange(start, start + size), last - 1), buffers)
+                result = jax.tree.map(lambda x: x[: last - start], self.sampler.to_host(result))
+                if not direct:
+                    jax.tree.map(
+                        lambda whole, x: np.copyto(whole[start - first :][:size], x), stacked, result
+                    )
+                    result = stacked
+                spare.put(buffers)
+                return result
+
+            *_, result = in_order(chunk, range(first, last, size), self.sampler.workers)
+            return result
 
         return read

@@ -3,7 +3,7 @@
 import pathlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Unpack
 
 import jax
@@ -25,10 +25,10 @@ from jaxsynth.files import PathLike, digest
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Path, Paths
 from jaxsynth.market.session import Session
-from jaxsynth.models.protocol import Method
+from jaxsynth.models.protocol import Method, block_by_block
 from jaxsynth.noise import Noise
 
-_STREAM_BYTES = 1 << 27
+_STREAM_BYTES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +74,7 @@ class Model:
     def sample(self, paths: int, **options: Unpack[Options]) -> Paths:
         """Generate paths, from each origin, into memory."""
         job = self._job(paths, options)
-        return self._paths(job, self._reader(job, job.request.total), 0, job.request.total)
+        return self._paths(job, self._collector(job, job.request.total), 0, job.request.total)
 
     def stream(self, paths: int, *, chunk: int | None = None, **options: Unpack[Options]) -> Iterator[Paths]:
         """Generate paths `chunk` at a time, in bounded memory. The next chunk is made while this one is used."""
@@ -135,7 +135,9 @@ class Model:
     def map(self, function: Callable[[Path], PyTree], paths: int, **options: Unpack[Options]) -> PyTree:
         """Apply a JAX function to each path on the device, and stack what it returns as NumPy arrays."""
         job = self._job(paths, options)
-        return self._mapper(job, function, job.request.total)(0, job.request.total)
+        traced = Traced.of(function, self._example(job.request.steps))
+        self._check_results(traced.result, job.request.total)
+        return job.mapper(traced, self._chunk_size(job, job.request.total))(0, job.request.total)
 
     def scan(
         self, step: Callable[[PyTree, Path], PyTree], init: PyTree, paths: int, **options: Unpack[Options]
@@ -152,7 +154,7 @@ class Model:
             raise JaxsynthError("step must return the new state alone, with the same structure as init.")
         self._check_results(final, job.request.total)
         traced = Traced.of(lambda stretch, state: step(state, stretch), example, final)
-        return job.folder(traced, init)(0, job.request.total)
+        return job.folder(traced, init, job.sampler.chunk_size(job.request.total, 0))(0, job.request.total)
 
     def functional(self, paths: int, **options: Unpack[Options]) -> Callable[..., Path]:
         """A pure function `(weights, first_path=0) -> Path` with a leading path axis, for `jit` and `grad`.
@@ -172,18 +174,16 @@ class Model:
             ids = request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)
             noise = Noise.of(request.seed, 0)._replace(ids=ids)
 
-            def step(carry: tuple[State, Array, Noise], piece: rollout.Schedule) -> Any:
-                state, total, noise = carry
-                state, block = rollout.segment(self.method, weights, state, noise, piece, request.drift)
-                total, priced = consume.price(block, frame.start_prices, total, self.history.priced)
-                return (state, total, noise.later(bars // self.method.block)), priced
+            def step(state: State, index: Array, piece: rollout.Schedule) -> tuple[State, rollout.Made]:
+                later = noise.later(index * (bars // self.method.block))
+                return rollout.segment(self.method, weights, state, later, piece, request.drift)
 
-            states = jax.lax.map(partial(rollout.begin, self.method, weights), histories)
-            first = rollout.spread(self.method, states, origin), 0 * frame.start_prices, noise
-            priced = jax.lax.scan(
-                step, first, jax.tree.map(lambda x: x.reshape(-1, bars, x.shape[1]), schedule)
-            )[1]
-            priced = {name: x.reshape(-1, *x.shape[2:])[: request.steps] for name, x in priced.items()}
+            prices = request.origins.prices.astype(np.float32)
+            states = jax.lax.map(
+                lambda inputs: rollout.begin(self.method, weights, *inputs), (histories, prices)
+            )
+            made = block_by_block(step, rollout.spread(self.method, states, origin), schedule, bars)[1]
+            priced = {name: x[: request.steps] for name, x in made.items()}
             path = consume.as_path(priced, frame, tuple(self.symbols), self.history.volumes is not None)
             return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
 
@@ -243,14 +243,15 @@ class Model:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
         hardware.check_memory(size, f"{count:,} paths", "Use stream, or reduce each path with map or scan.")
 
-    def _mapper(self, job: Job, function: Callable[[Path], PyTree], at_once: int) -> Reader:
+    def _chunk_size(self, job: Job, at_once: int) -> int:
         hardware.check_memory(4 * self._path_bytes(job.request.steps), "One such path", "Use scan.")
-        traced = Traced.of(function, self._example(job.request.steps))
-        self._check_results(traced.result, at_once)
-        return job.mapper(traced, at_once)
+        return job.sampler.chunk_size(at_once, job.request.steps)
 
-    def _reader(self, job: Job, at_once: int) -> Reader:
-        return self._mapper(job, lambda path: (path.prices, path.volumes, path.returns), at_once)
+    def _collector(self, job: Job, at_once: int) -> Reader:
+        example = self._example(job.request.steps)
+        self._check_results(example, at_once)
+        fields = tuple(name for name in consume.BAR_FIELDS if getattr(example, name) is not None)
+        return job.collector(fields, self._chunk_size(job, at_once))
 
     def _streamer(self, job: Job, chunk: int | None) -> Callable[[int, int], Iterator[Paths]]:
         total, steps = job.request.total, job.request.steps
@@ -258,7 +259,7 @@ class Model:
             chunk = job.sampler.chunk_size(total, steps)
             chunk <<= int(np.log2(max(_STREAM_BYTES / (chunk * self._path_bytes(steps)), 1)))
         size = whole_number("chunk", chunk)
-        read, ahead = self._reader(job, min(size, total)), 1 if job.sampler.device.platform == "cpu" else 2
+        read, ahead = self._collector(job, min(size, total)), min(job.sampler.workers, 3)
 
         def stream(first: int, last: int) -> Iterator[Paths]:
             return in_order(
@@ -269,7 +270,8 @@ class Model:
 
     def _paths(self, job: Job, read: Reader, first: int, last: int) -> Paths:
         origin, ids = job.request.paths(np.arange(first, last))
-        prices, volumes, returns = read(first, last)
+        made = read(first, last)
+        prices, volumes, returns = (made.get(name) for name in consume.BAR_FIELDS)
         if not (prices.min() > (0 if self.history.priced else -np.inf) and prices.max() < np.inf):
             raise JaxsynthError(
                 f"{self.name} made prices beyond the range of float32. Shorten the paths, or refit."

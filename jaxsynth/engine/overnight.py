@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 from scipy.signal import lfilter
 
 from jaxsynth.noise import ENGINE_STREAM, Noise
 from jaxsynth.stats.correlation import mixing, pairwise
 
-_ELASTICITY = 0.8
+_ELASTICITY = 0.75
 _PRIOR_NIGHTS = 20
 
 
@@ -76,30 +77,34 @@ def fit_overnight(
     return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tails)))
 
 
-def draw_overnight(
-    overnight: Overnight,
-    level: Float[Array, "asset path"],
-    returns: Float[Array, "time asset path"],
-    opens: Bool[Array, "time #path"],
-    noise: Noise,
-    bars_per_day: int,
-) -> tuple[Float[Array, "asset path"], Float[Array, "#time asset path"]]:
-    """The level after these standardised returns, and for each bar the move of the latest open."""
-    length, assets, _ = returns.shape
-    nights = -(-length // bars_per_day)
-    count = jnp.cumsum(opens, 0)
-    # The position of each open, and then the end. The level at each is one weighted sum of what came before.
-    ends = (count <= jnp.arange(nights + 1)[:, None, None]).sum(1, keepdims=True)
-    age = ends - 1 - jnp.arange(length)[:, None]
-    decay = _decay(bars_per_day)
-    weights = jnp.where(age >= 0, (1 - decay) * decay ** jnp.abs(age), 0)
-    levels = jnp.einsum("ntp,tap->nap", weights, jnp.abs(returns)) + decay**ends * level
+def updated_level(
+    level: Float[Array, "asset path"], returns: Float[Array, "time asset path"], bars_per_day: int
+) -> Float[Array, "asset path"]:
+    """`recent_level` after one more block."""
+    return level + (1 - _decay(bars_per_day) ** len(returns)) * (jnp.abs(returns).mean(0) - level)
 
-    shock, own = noise.normals(ENGINE_STREAM, (nights, assets))
+
+def draw_nights(overnight: Overnight, noise: Noise, nights: int) -> Float[Array, "night asset path"]:
+    """The coming overnight moves, were volatility at its usual level."""
+    shock, own = noise.normals(ENGINE_STREAM, (nights, len(overnight.size)))
     market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
-    scale = jnp.exp(overnight.tails[0] * market + overnight.tails[1] * own)
-    moves = overnight.size[:, None] * (levels[:-1] + 1e-6) ** _ELASTICITY * scale * (overnight.mixing @ shock)
-    latest = moves[:1]
-    for night in range(1, nights):  # Nights are few, and selects fuse where a gather does not.
-        latest = jnp.where(count[:, None] > night, moves[night], latest)
-    return levels[-1], latest
+    return (
+        overnight.size[:, None]
+        * jnp.exp(overnight.tails[0] * market + overnight.tails[1] * own)
+        * (overnight.mixing @ shock)
+    )
+
+
+def overnight_moves(
+    returns: Float[Array, "time asset path"],
+    shocks: Float[Array, "night asset path"],
+    level: Float[Array, "asset path"],
+    nights: Int[Array, "time #path"],
+) -> Float[Array, "time asset path"]:
+    """Put the moves into a block. `nights` is 0, or at an open its number, from 1."""
+    moves = lax.optimization_barrier(shocks * jnp.sqrt(level * jnp.sqrt(level)))  # The power `_ELASTICITY`.
+    # Nights are few, and arithmetic on masks vectorises where a gather does not.
+    masks = lax.optimization_barrier(
+        (nights[:, None] == jnp.arange(len(shocks) + 1)[:, None, None, None]).astype(returns.dtype)
+    )
+    return sum((mask * move for mask, move in zip(masks[1:], moves, strict=True)), masks[0] * returns)

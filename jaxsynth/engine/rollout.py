@@ -1,15 +1,20 @@
-"""From a history to real-unit returns and volumes, a segment at a time. All of it is pure JAX."""
+"""From a history to prices, returns and volumes, a segment at a time. All of it is pure JAX."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxsynth.engine.overnight import Overnight, draw_overnight, recent_level
-from jaxsynth.market.features import Block, Scaling
-from jaxsynth.models.protocol import Clock, Method, Window
+from jaxsynth.engine.overnight import Overnight, draw_nights, overnight_moves, recent_level, updated_level
+from jaxsynth.market.features import Scaling, exp_of_bars
+from jaxsynth.models.protocol import Clock, Method, Window, block_by_block
 from jaxsynth.noise import Noise
+
+Made = dict[str, Float[Array, "time asset path"]]
+"""Generated bars: "prices", "returns" and perhaps "volumes"."""
 
 
 class Weights(NamedTuple):
@@ -25,6 +30,10 @@ class State(NamedTuple):
     carry: PyTree
     level: Float[Array, "asset path"]
     """Recent volatility, which sets the size of overnight moves."""
+    start: Float[Array, "asset path"]
+    """The last real prices."""
+    total: Float[Array, "asset path"]
+    """The log return since then. Pricing from these two keeps float32 accurate over years of minutes."""
 
 
 class Schedule(NamedTuple):
@@ -44,17 +53,26 @@ def context_bars(method: Method) -> int:
     return max(method.context, 3 * method.layout.bars_per_day)
 
 
-def begin(method: Method, weights: Weights, history: Window) -> State:
-    """One path's state after `context_bars` of history in real units."""
+def begin(method: Method, weights: Weights, history: Window, prices: Float[Array, " asset"]) -> State:
+    """One path's state after `context_bars` of history in real units, which ended at these prices."""
     history = history._replace(series=weights.scaling.encode(*history))
     carry = method.start(weights.params, jax.tree.map(lambda x: x[-method.context :], history))
     day = method.layout.bars_per_day
-    return State(carry, recent_level(history.series.returns[-3 * day :], day))
+    return State(carry, recent_level(history.series.returns[-3 * day :], day), prices, jnp.zeros_like(prices))
 
 
 def spread(method: Method, states: State, origins: Int[Array, " path"]) -> State:
     """A state for a batch of paths, from results of `begin` stacked on axis 0."""
-    return State(method.spread(states.carry, origins), states.level[origins].T)
+    return State(method.spread(states.carry, origins), *(x[origins].T for x in states[1:]))
+
+
+def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
+    """On a CPU, a product with a triangle of ones is several times faster than `cumsum`."""
+
+    def by_product(x: Array) -> Array:
+        return (np.tri(len(x), dtype=np.float32) @ x.reshape(len(x), -1)).reshape(x.shape)
+
+    return lax.platform_dependent(x, cpu=by_product, default=lambda x: jnp.cumsum(x, 0))
 
 
 def segment(
@@ -65,18 +83,31 @@ def segment(
     schedule: Schedule,
     drift: Float[Array, " asset"],
     blocks: Array | None = None,
-) -> tuple[State, Block]:
-    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are meaningful.
+) -> tuple[State, Made]:
+    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are made.
 
-    For data that is not prices, the block's `returns` are the values themselves.
+    Each block goes all the way to prices while it is still in the cache.
     """
-    carry, features = method.unroll(weights.params, state.carry, noise, schedule.slots, blocks)
-    returns, volumes = weights.scaling.decode(features, schedule.slots)
-    level = state.level
-    if volumes is not None and not method.layout.priced:
-        return State(carry, level), Block(volumes, None)
-    if weights.overnight is not None:
-        day = method.layout.bars_per_day
-        level, moves = draw_overnight(weights.overnight, level, features.returns, schedule.opens, noise, day)
-        returns = jnp.where(schedule.opens[:, None], moves, returns)
-    return State(carry, level), Block(returns + drift[:, None], volumes)
+    day, overnight = method.layout.bars_per_day, weights.overnight
+    shocks = None if overnight is None else draw_nights(overnight, noise, -(-len(schedule.slots) // day))
+    nights = jnp.where(schedule.opens, jnp.cumsum(schedule.opens, 0), 0)
+
+    def step(state: State, index: Array, clock: tuple[Array, Array]) -> tuple[State, Made]:
+        (slots, nights), level = clock, state.level
+        carry, features = method.advance(weights.params, state.carry, noise.later(index), slots)
+        returns, volumes = weights.scaling.decode(features, slots)
+        if volumes is not None and not method.layout.priced:  # Plain values; `start` is the latest.
+            changes = volumes - jnp.concatenate([state.start[None], volumes[:-1]])
+            return state._replace(carry=carry, start=volumes[-1]), {"prices": volumes, "returns": changes}
+        if shocks is not None:
+            returns = overnight_moves(returns, shocks, level, nights)
+            level = updated_level(level, features.returns, day)
+        returns += drift[:, None]
+        totals = state.total + _running_sum(returns)
+        made = {"prices": state.start * exp_of_bars(totals), "returns": returns}
+        return State(carry, level, state.start, totals[-1]), made if volumes is None else {
+            **made,
+            "volumes": volumes,
+        }
+
+    return block_by_block(step, state, (schedule.slots, nights), method.block, blocks)

@@ -17,8 +17,7 @@ from jaxtyping import Int
 from jaxsynth import hardware
 from jaxsynth.engine import rollout
 from jaxsynth.engine.request import Origins, Request
-from jaxsynth.engine.rollout import Schedule, State, Weights
-from jaxsynth.market.features import Block
+from jaxsynth.engine.rollout import Made, Schedule, State, Weights
 from jaxsynth.models.protocol import Method
 from jaxsynth.noise import Noise
 
@@ -50,11 +49,11 @@ def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -
 @lru_cache(64)
 def _programs(method: Method, mesh: Mesh, shared_clock: bool) -> tuple[Callable, Callable]:
     """Compiled `spread` and `segment`. Models of one shape share them."""
-    state = State(P(*[None] * method.path_axis, "path"), P(None, "path"))  # type: ignore[arg-type]
+    state = State(P(*[None] * method.path_axis, "path"), *[P(None, "path")] * 3)  # type: ignore[arg-type]
     spread: Callable = partial(rollout.spread, method)
     precision = "highest" if method.backend == "float32" else None
 
-    def segment(*arguments: Any) -> tuple[State, Block]:
+    def segment(*arguments: Any) -> tuple[State, Made]:
         with jax.default_matmul_precision(precision):
             return rollout.segment(method, *arguments)
 
@@ -81,9 +80,9 @@ class Sampler:
     def replicated(self, tree: T) -> T:
         return jax.device_put(tree, NamedSharding(self.mesh, P()))
 
-    def by_path(self, axes: int) -> NamedSharding:
-        """The sharding of an array whose last axis is the paths."""
-        return NamedSharding(self.mesh, P(*[None] * (axes - 1), "path"))
+    def by_path(self, axis: int) -> NamedSharding:
+        """The sharding of an array that has the paths on this axis."""
+        return NamedSharding(self.mesh, P(*[None] * axis, "path"))
 
     @property
     def workers(self) -> int:
@@ -93,15 +92,14 @@ class Sampler:
     def chunk_size(self, total: int, bars: int) -> int:
         """Paths in a chunk that keeps `bars` bars of each. Sizes are few, so that few are ever compiled."""
         layout = self.method.layout
-        # A chunk is held about four times over: as segments, joined, as prices, and by its consumer.
-        path_bytes = 32 * layout.assets * (bars + self.length)
+        path_bytes = 12 * layout.assets * (bars + 2 * self.length)
         if self.device.platform == "cpu":
-            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / layout.assets)), -2, 2))
+            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / layout.assets)), -2, 1))
             while size > 1 and size * path_bytes > _CPU_CHUNK_BYTES:
                 size //= 2
         else:
             memory = (self.device.memory_stats() or {}).get("bytes_limit", 8 << 30)
-            room = memory // (self.workers + 1) // (path_bytes + self.method.scratch_bytes)
+            room = memory // (self.workers + 1) // (2 * path_bytes + self.method.scratch_bytes)
             wanted = 4 ** int(np.ceil(np.log(max(total / self.mesh.size, 256)) / np.log(4)))
             size = min(wanted, 2 ** int(np.log2(max(room, 1))), 1 << 16)
         return max(size, 1) * self.mesh.size
@@ -111,14 +109,21 @@ class Sampler:
         length = rollout.context_bars(self.method)
 
         def one(origin: int) -> State:
-            return jax.device_get(_begin(self.method, self.weights, origins.window(origin, length)))
+            return jax.device_get(
+                _begin(
+                    self.method,
+                    self.weights,
+                    origins.window(origin, length),
+                    origins.prices[origin].astype(np.float32),
+                )
+            )
 
         states = in_order(one, range(len(origins.ends)), self.workers)
         return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
 
     def segments(
         self, request: Request, states: State, rows: Int[np.ndarray, " path"]
-    ) -> Iterator[tuple[int, Block]]:
+    ) -> Iterator[tuple[int, Made]]:
         """One chunk, a segment at a time, each with its first bar's number. The last segment runs past the request's end."""
         shared = len(request.times) == 1
         spread, segment = _programs(self.method, self.mesh, shared)
@@ -149,18 +154,21 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     states = plain.begin(probe.origins)
     rows = np.arange(plain.chunk_size(1, probe.steps))
 
-    def bars(sampler: Sampler) -> Block:
+    def bars(sampler: Sampler) -> Made:
         return jax.tree.map(
             lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1]
         )
 
-    def error_of(got: Block, want: Block) -> float:
+    def error_of(got: Made, want: Made) -> float:
         """The larger of the errors in returns and in log volumes, each beside its usual size."""
-        errors = [np.linalg.norm(got.returns - want.returns) / (np.linalg.norm(want.returns) + 1e-12)]
-        if got.volumes is not None and want.volumes is not None:
+        errors = [
+            np.linalg.norm(got["returns"] - want["returns"]) / (np.linalg.norm(want["returns"]) + 1e-12)
+        ]
+        if "volumes" in want:
             unit, spread = np.asarray(weights.scaling.unit)[:, None], np.asarray(weights.scaling.spread)
             errors.append(
-                np.sqrt(np.mean(np.log((got.volumes + unit) / (want.volumes + unit)) ** 2)) / spread.max()
+                np.sqrt(np.mean(np.log((got["volumes"] + unit) / (want["volumes"] + unit)) ** 2))
+                / spread.max()
             )
         return float(np.max(errors))
 

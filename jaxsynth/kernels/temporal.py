@@ -58,22 +58,15 @@ def fits(channels: int, past: int) -> bool:
 
 
 def pack(generator: PyTree) -> list[Packed]:
-    """Run this outside `jit`: arrays sliced inside it lose the alignment that the copy engine needs."""
+    """From parameters widened to `CHANNELS`. Run it outside `jit`: arrays sliced inside it lose the alignment that the copy engine needs."""
     packed = []
     for index in range(_BLOCKS):
         w = jax.device_get(generator[f"block{index}"])
-        inputs = CHANNELS if index == 0 else len(w["skip"])
-        width = CHANNELS if index == _BLOCKS - 1 else w["skip"].shape[1]
         extras = np.zeros((3, _EXTRAS, w["skip"].shape[1]), np.float32)
         extras[:, _ONE] = w["bias"]
         extras[0, 1 + index], extras[0, 0], extras[2, 0] = w["noise"]
         matrices = (*w["first"][::-1], extras[0], *w["second"][::-1], extras[1], w["skip"], extras[2])
-        heights = (inputs, inputs, _EXTRAS, width, width, _EXTRAS, inputs, _EXTRAS)
-        padded = (
-            np.pad(x, [(0, rows - len(x)), (0, width - x.shape[1])])
-            for x, rows in zip(matrices, heights, strict=True)
-        )
-        packed.append(Packed(*(jnp.asarray(x, jnp.float16) for x in padded)))
+        packed.append(Packed(*(jnp.asarray(x, jnp.float16) for x in matrices)))
     return packed
 
 

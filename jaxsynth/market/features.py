@@ -34,6 +34,14 @@ class Block(NamedTuple):
         return Series(*jax.tree.map(lambda x: x.transpose(2, 0, 1), self))
 
 
+def exp_of_bars(x: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
+    """With few paths, XLA vectorises the exponential ten times better as one flat loop."""
+    if x.shape[-1] > 32:
+        return jnp.exp(x)
+    barrier = jax.lax.optimization_barrier
+    return barrier(jnp.exp(barrier(barrier(x).ravel()))).reshape(x.shape)
+
+
 class Scaling(NamedTuple):
     """`x = return / scale` and `u = (log1p(volume / unit) - centre) / spread`, by time of day and asset."""
 
@@ -68,7 +76,7 @@ class Scaling(NamedTuple):
             return Block(returns, None)
         volumes = features.volumes * spread + centre
         if self.unit is not None:
-            volumes = self.unit[:, None] * jnp.maximum(jnp.exp(volumes) - 1, 0)
+            volumes = self.unit[:, None] * jnp.maximum(exp_of_bars(volumes) - 1, 0)
         return Block(returns, volumes + whole * jax.lax.stop_gradient(jnp.floor(volumes + 0.5) - volumes))
 
 

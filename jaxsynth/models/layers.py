@@ -8,7 +8,7 @@ from jaxsynth.models.protocol import Layout
 
 
 def leaky(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.maximum(x, 0.2 * x)
+    return jnp.where(x > 0, x, 0.2 * x)  # Faster than `maximum`, which must look for NaN.
 
 
 def mix(

@@ -1,6 +1,7 @@
 """What a generative method must supply. The engine does the rest."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -58,6 +59,38 @@ class Window(NamedTuple):
         )
 
 
+def block_by_block(
+    step: Callable[[PyTree, Array, PyTree], tuple[PyTree, PyTree]],
+    state: PyTree,
+    inputs: PyTree,
+    block: int,
+    blocks: Array | None = None,
+) -> tuple[PyTree, PyTree]:
+    """A scan whose `step(state, index, inputs)` takes and makes `block` bars, time first.
+
+    With `blocks`, it stops after that many and leaves the rest undefined. That count may change without
+    recompiling, but rules out `grad`.
+    """
+    inputs = jax.tree.map(lambda x: jnp.reshape(x, (-1, block, *x.shape[1:])), inputs)
+    count, step = len(jax.tree.leaves(inputs)[0]), jax.jit(step)
+
+    def one(state: PyTree, index: Array) -> tuple[PyTree, PyTree]:
+        return step(state, index, jax.tree.map(lambda x: x[index], inputs))
+
+    def body(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        state, made = one(carry[0], index)
+        return state, jax.tree.map(
+            lambda whole, x: lax.dynamic_update_index_in_dim(whole, x, index, 0), carry[1], made
+        )
+
+    blank: Any = jnp.zeros if blocks is None else lax.empty
+    empty = jax.tree.map(
+        lambda x: blank((count, *x.shape), x.dtype), jax.eval_shape(one, state, jnp.int32(0))[1]
+    )
+    state, made = lax.fori_loop(0, count if blocks is None else blocks, body, (state, empty))
+    return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), made)
+
+
 @dataclass(frozen=True)
 class Method(ABC):
     """A kind of model with its options: a hashable bundle of pure functions, which holds no weights.
@@ -110,8 +143,11 @@ class Method(ABC):
 
     @property
     def cache_paths(self) -> int:
-        """How many 30-asset paths a CPU core advances at once without leaving its cache."""
-        return 16
+        """How many 30-asset paths a CPU core advances at once without leaving its cache.
+
+        XLA vectorises the path axis well from 64 paths on.
+        """
+        return 64
 
     @property
     def scratch_bytes(self) -> int:
@@ -147,25 +183,13 @@ class Method(ABC):
         """A carry for `advance`, from results of `start` stacked on axis 0 and each path's choice of them."""
         return jax.tree.map(lambda x: jnp.moveaxis(x[origins], 0, self.path_axis), carries)
 
-    def unroll(
-        self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock, blocks: Array | None = None
-    ) -> tuple[PyTree, Block]:
-        """`advance` over a clock that is a whole number of blocks long.
+    def unroll(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        """`advance` over a clock that is a whole number of blocks long."""
 
-        If `blocks` is given, only that many are made and the rest is zero. That is not differentiable.
-        """
+        def step(carry: PyTree, index: Array, slots: Clock) -> tuple[PyTree, Block]:
+            return self.advance(params, carry, noise.later(index), slots)
 
-        def body(index: Array, state: tuple[PyTree, Block]) -> tuple[PyTree, Block]:
-            at = index * self.block
-            slots = lax.dynamic_slice_in_dim(clock, at, self.block)
-            carry, block = self.advance(params, state[0], noise.later(index), slots)
-            return carry, jax.tree.map(
-                lambda x, y: lax.dynamic_update_slice_in_dim(x, y, at, 0), state[1], block
-            )
-
-        empty = jnp.zeros((len(clock), self.layout.assets, len(noise.ids)))
-        count = len(clock) // self.block if blocks is None else blocks
-        return lax.fori_loop(0, count, body, (carry, Block(empty, empty if self.layout.volumes else None)))
+        return block_by_block(step, carry, clock, self.block)
 
     @partial(jax.jit, static_argnums=0)
     def starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:

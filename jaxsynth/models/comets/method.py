@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Features, Scaling, Series
-from jaxsynth.models.comets.networks import Critic, Generator
+from jaxsynth.models.comets.networks import Critic, Generator, widened
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.noise import Noise
@@ -115,6 +115,13 @@ class Comets(Trained):
 
     def _channels(self, series: Series) -> Float[Array, "*batch time channel"]:
         return jnp.concatenate([x for x in series[not self.layout.priced :] if x is not None], -1)
+
+    @property
+    def _width(self) -> int:
+        """The channels that `advance` works with. The 16-bit backends pad them to whole vectors."""
+        channels = self.layout.assets * (1 + (self.layout.volumes and self.layout.priced))
+        multiple = {"float32": 1, "fused": 64}.get(self.backend, 16)
+        return -(-channels // multiple) * multiple
 
     def _optimisers(self) -> list[optax.GradientTransformation]:
         return [optax.rmsprop(r, 0.99, eps_in_sqrt=False) for r in (self.generator_rate, self.critic_rate)]
@@ -232,21 +239,25 @@ class Comets(Trained):
         return {**params, "drift": paths.returns.mean((0, 1))}
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
-        fused = is_hopper(device) and _kernels().fits(
-            self.layout.assets * (1 + self.layout.volumes), self.past
-        )
+        fused = is_hopper(device) and _kernels().fits(self._width, self.past)
         return ("fused",) * fused + fast_operands(device)
 
     def pack(self, params: PyTree) -> PyTree:
-        return (
-            {**params, "kernel": _kernels().pack(params["generator"])} if self.backend == "fused" else params
-        )
+        if self.backend == "float32":
+            return params
+        generator = widened(params["generator"], self._width)
+        return {
+            **params,
+            "generator": generator,
+            "kernel": _kernels().pack(generator) if self.backend == "fused" else None,
+        }
 
     def spread(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
-        if self.backend == "fused":  # The past stays in the kernels' form from block to block.
-            spare = _kernels().CHANNELS - carries.shape[-1]
-            carries = jnp.pad(carries.astype(jnp.float16), [(0, 0), (0, 0), (0, spare)])
-        return super().spread(carries, origins)
+        """The past stays in the form that the products take, from block to block."""
+        spare = self._width - carries.shape[-1]
+        return super().spread(
+            jnp.pad(carries.astype(self.generator.dtype), [(0, 0), (0, 0), (0, spare)]), origins
+        )
 
     def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
         return jnp.nan_to_num(self._channels(history.series))

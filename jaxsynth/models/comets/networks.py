@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.models.layers import TimeEmbedding, leaky
 from jaxsynth.models.protocol import Layout
@@ -27,6 +27,14 @@ def _dropout(x: Array, rate: float, module: nn.Module) -> Array:
     words = jax.random.bits(module.make_rng("dropout"), (*x.shape[:-1], -(-x.shape[-1] // 4)), jnp.uint32)
     draws = lax.bitcast_convert_type(words, jnp.uint8).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
     return jnp.where(draws < keep, x * (256 / keep), 0) if keep < 256 else x
+
+
+def _operand(x: Array, dtype: Any) -> Array:
+    """`astype`. JAX 0.10 rounds to bfloat16 at half the speed of this on a CPU."""
+    if dtype != jnp.bfloat16 or x.dtype != jnp.float32:
+        return x.astype(dtype)
+    rounded = (lax.bitcast_convert_type(x, jnp.uint32) + 0x8000) >> 16
+    return lax.bitcast_convert_type(rounded.astype(jnp.uint16), dtype)
 
 
 class TemporalBlock(nn.Module):
@@ -53,7 +61,7 @@ class TemporalBlock(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (3, self.width))
 
         def dot(a: Array, b: Array) -> Array:
-            return jnp.dot(a.astype(self.dtype), b.astype(self.dtype), preferred_element_type=jnp.float32)
+            return jnp.dot(_operand(a, self.dtype), b.astype(self.dtype), preferred_element_type=jnp.float32)
 
         def delayed(a: Array) -> Array:
             rows = min(self.dilation, steps) * paths
@@ -96,11 +104,27 @@ class Generator(nn.Module):
             "kernel", nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform"), (self.future, steps)
         )
         bias = self.param("bias", nn.initializers.zeros, (self.future, 1))
-        operands = kernel.astype(self.dtype), x.reshape(steps, -1).astype(self.dtype)
+        operands = (
+            kernel.astype(self.dtype),
+            lax.optimization_barrier(_operand(x.reshape(-1, channels), self.dtype)).reshape(steps, -1),
+        )
         y = (jnp.dot(*operands, preferred_element_type=jnp.float32) + bias).reshape(
             self.future, paths, channels
         )
         return jnp.where(jnp.arange(channels) < self.layout.assets, y, jnp.tanh(y))  # Volumes are bounded.
+
+
+def widened(generator: PyTree, channels: int) -> PyTree:
+    """The generator's parameters for data with blank channels added, which change nothing."""
+    first, last = (dict(generator[name]) for name in ("block0", f"block{len(WIDTHS)}"))
+    spare = channels - len(first["skip"])
+
+    def pad(x: Array, *axes: int) -> Array:
+        return jnp.pad(x, [(0, spare * (axis - x.ndim in axes)) for axis in range(x.ndim)])
+
+    first |= {name: pad(first[name], -2) for name in ("first", "skip")}
+    last = {name: pad(x, -2, -1) if name == "second" else pad(x, -1) for name, x in last.items()}
+    return {**generator, "block0": first, f"block{len(WIDTHS)}": last}
 
 
 class Critic(nn.Module):

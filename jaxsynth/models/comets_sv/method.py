@@ -75,7 +75,7 @@ class CometsSV(Trained):
     name = "comets-sv"
     ticks = True
 
-    steps: int = 2000
+    steps: int = 1500
     patch: int = 16
     memory: int = 250
     batch_size: int = 32
@@ -105,7 +105,7 @@ class CometsSV(Trained):
 
     @property
     def cache_paths(self) -> int:
-        return 16 if self.patch > 4 else 64
+        return 64
 
     @property
     def least_bars(self) -> int:
