@@ -45,9 +45,7 @@ def main():
     for suite in suites:
         for row in SUITES[suite](args):
             print(
-                "{model:18}{library:16}{setting:36}{batch:10,}{rate:14,.2f} {unit:10}{compile_s:7.1f}s".format(
-                    **row
-                ),
+                "{model:18}{library:16}{setting:36}{batch:10,}{rate:14,.2f} {unit:10}{compile_s:7.1f}s".format(**row),
                 flush=True,
             )
             results["rows"].append({"suite": suite, **row})

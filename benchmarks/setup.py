@@ -47,9 +47,7 @@ def features(fitted, data):
 def first_carry(fitted):
     """The method's carry at the end of the model's history."""
     real = features(fitted, fitted.history)
-    return jax.tree.map(
-        lambda x: x[0], fitted.method.starts(fitted.weights.params, real, np.array([len(real.slots)]))
-    )
+    return jax.tree.map(lambda x: x[0], fitted.method.starts(fitted.weights.params, real, np.array([len(real.slots)])))
 
 
 def reduction(path):

@@ -26,13 +26,7 @@ def _ours(fitted, paths, precision="auto", name=None):
     seconds = timed(lambda: fitted.map(reduction, paths, days=24, precision=precision))
     setting = f"{'default, ' if precision == 'auto' else ''}{fitted.backend(precision)}"
     return _row(
-        name or fitted.name,
-        "jaxsynth",
-        setting,
-        paths,
-        paths * 24 * DAY / WINDOW,
-        seconds,
-        default=precision == "auto",
+        name or fitted.name, "jaxsynth", setting, paths, paths * 24 * DAY / WINDOW, seconds, default=precision == "auto"
     )
 
 
@@ -66,9 +60,7 @@ def _pytorch(fitted, peer, batches, layouts):
         steps = -(-steps // pipeline.block) * pipeline.block
         seconds = timed(lambda p=pipeline, b=batch, s=steps: p.run(b, s))
         setting = f"{'compiled' if compiled else 'eager'}, {dtype}, {layout}"
-        yield _row(
-            fitted.name, f"PyTorch ({device})", setting, batch, batch * steps / WINDOW, seconds, dtype=dtype
-        )
+        yield _row(fitted.name, f"PyTorch ({device})", setting, batch, batch * steps / WINDOW, seconds, dtype=dtype)
 
 
 def sampling(args):
@@ -79,14 +71,7 @@ def sampling(args):
 
     plans = (
         ("comets-sv", comets_sv, 512, (32, 128, 512), (4096, 16384, 65536), comets_sv.LAYOUTS),
-        (
-            "comets",
-            comets,
-            128,
-            (8, 16, 32),
-            (512, 2048, 8192),
-            comets.LAYOUTS[1:2] if ON_CPU else comets.LAYOUTS[1:],
-        ),
+        ("comets", comets, 128, (8, 16, 32), (512, 2048, 8192), comets.LAYOUTS[1:2] if ON_CPU else comets.LAYOUTS[1:]),
     )
     for name, peer, paths, cpu_batches, batches, layouts in plans:
         if name not in args.models:
@@ -96,9 +81,7 @@ def sampling(args):
         if fitted.backend() != "float32":
             yield _ours(fitted, paths if ON_CPU else 8192, "float32")
         batches = batches if _torch_device() == "cuda" else cpu_batches
-        yield from _pytorch(
-            fitted, peer, args.batches or batches, peer.LAYOUTS if args.all_layouts else layouts
-        )
+        yield from _pytorch(fitted, peer, args.batches or batches, peer.LAYOUTS if args.all_layouts else layouts)
 
 
 def baselines(args):
@@ -144,14 +127,7 @@ def training(args):
         seconds = timed(lambda step=step: [step() for _ in range(count)], 3)
         setting = f"{'compiled' if compiled else 'eager'}, float32, {layout}"
         yield _row(
-            "comets, training",
-            f"PyTorch ({device})",
-            setting,
-            128,
-            5 * count,
-            seconds,
-            "updates/s",
-            dtype="float32",
+            "comets, training", f"PyTorch ({device})", setting, 128, 5 * count, seconds, "updates/s", dtype="float32"
         )
 
 
@@ -175,13 +151,7 @@ def scale(args):
                     seconds = timed(lambda run=run, n=paths, d=days: run(n, d), 1 if paths > 10 else 3)
                     setting = f"{assets} assets, {days} days, {destination}"
                     yield _row(
-                        name,
-                        "jaxsynth",
-                        setting,
-                        paths,
-                        paths * days * DAY / WINDOW,
-                        seconds,
-                        seconds=seconds[1],
+                        name, "jaxsynth", setting, paths, paths * days * DAY / WINDOW, seconds, seconds=seconds[1]
                     )
                     if 10 * seconds[1] > args.budget:
                         break

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsynth import models
-from jaxsynth.engine import fit as fitting
 from jaxsynth.engine import cache, storage
+from jaxsynth.engine import fit as fitting
 from jaxsynth.engine.model import Model
 from jaxsynth.errors import JaxsynthError, whole_number
 from jaxsynth.files import PathLike

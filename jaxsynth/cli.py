@@ -22,19 +22,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV or Parquet file, or a folder or glob of them.")
-]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file, or a folder or glob of them.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
-Calendar = Annotated[
-    str | None, typer.Option(help="An exchange calendar, such as XNYS, whose holidays paths skip.")
-]
+Calendar = Annotated[str | None, typer.Option(help="An exchange calendar, such as XNYS, whose holidays paths skip.")]
 Symbols = Annotated[str | None, typer.Option(help="Keep only these, separated by commas.")]
-Splits = Annotated[
-    str, typer.Option(help="auto, none, or a list such as AAPL:2020-08-31:4,TSLA:2020-08-31:5.")
-]
+Splits = Annotated[str, typer.Option(help="auto, none, or a list such as AAPL:2020-08-31:4,TSLA:2020-08-31:5.")]
 DateFormat = Annotated[str | None, typer.Option(help="The layout of ambiguous dates, such as %d/%m/%Y.")]
 
 
@@ -46,10 +40,7 @@ def _read(data: str, splits: str, symbols: str | None = None, **options: Any) ->
     listed: Any = splits
     if splits not in ("auto", "none"):
         try:
-            listed = [
-                (name, date, float(ratio))
-                for name, date, ratio in (s.rsplit(":", 2) for s in splits.split(","))
-            ]
+            listed = [(name, date, float(ratio)) for name, date, ratio in (s.rsplit(":", 2) for s in splits.split(","))]
         except ValueError:
             raise JaxsynthError(f"--splits takes auto, none or SYMBOL:DATE:RATIO, not {splits!r}.") from None
     names = None if symbols is None else [name.strip() for name in symbols.split(",")]
@@ -59,9 +50,7 @@ def _read(data: str, splits: str, symbols: str | None = None, **options: Any) ->
 def _numbers(settings: list[str], option: str) -> dict[str, float]:
     try:
         pairs = [setting.rsplit("=", 1) for setting in settings]
-        return {
-            name.strip(): int(value) if value.strip().isdigit() else float(value) for name, value in pairs
-        }
+        return {name.strip(): int(value) if value.strip().isdigit() else float(value) for name, value in pairs}
     except ValueError:
         raise JaxsynthError(f"{option} takes NAME=NUMBER, not {' '.join(settings)!r}.") from None
 
@@ -73,15 +62,10 @@ def _join_processes(coordinator: str | None, processes: int | None, index: int |
         jax.distributed.initialize()
     elif coordinator and processes is not None and index is not None and 0 <= index < processes:
         # Without a bind address, the coordinator would listen on every interface.
-        options: dict[str, Any] = {
-            "cluster_detection_method": "deactivate",
-            "coordinator_bind_address": coordinator,
-        }
+        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
         jax.distributed.initialize(coordinator, processes, index, **options)
     elif coordinator or processes is not None or index is not None:
-        raise JaxsynthError(
-            "--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1."
-        )
+        raise JaxsynthError("--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1.")
 
 
 @app.command()
@@ -131,9 +115,7 @@ def inspect(
 ) -> None:
     """Show what is read from DATA, and every repair made."""
     market = _read(data, splits, symbols, calendar=calendar, date_format=date_format, quiet=True)
-    print(
-        f"{data}: {len(market.symbols)} symbols, {len(market):,} bars, {market.times[0]} to {market.times[-1]}"
-    )
+    print(f"{data}: {len(market.symbols)} symbols, {len(market):,} bars, {market.times[0]} to {market.times[-1]}")
     print(f"Session: {market.session}\n\n{market.summary().to_string(na_rep='')}\n")
     print("Repairs:" if market.repairs else "No repairs were needed.", *market.repairs, sep="\n  ")
 
@@ -143,15 +125,11 @@ def fit(
     data: Data,
     output: Annotated[Path, _output("The model file to write.")],
     model: Annotated[str, typer.Option(help="comets-sv, comets, garch, bootstrap or gbm.")] = "comets-sv",
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Train on the bars before this time.")
-    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Train on the bars before this time.")] = None,
     steps: Annotated[int | None, typer.Option(help="Training steps. [default: the model's]")] = None,
     seed: Seed = 0,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
-    option: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=NUMBER", help="A model option. Repeatable.")
-    ] = None,
+    option: Annotated[list[str] | None, typer.Option(metavar="NAME=NUMBER", help="A model option. Repeatable.")] = None,
     calendar: Calendar = None,
     symbols: Symbols = None,
     splits: Splits = "auto",
@@ -192,14 +170,10 @@ def sample(
     drift: Annotated[str, typer.Option(help="A log return a year; historical; or KO=0.05,PEP=0.03.")] = "0",
     precision: Annotated[str, typer.Option(help="auto or float32.")] = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted job.")] = False,
-    part: Annotated[
-        int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")
-    ] = None,
+    part: Annotated[int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")] = None,
     coordinator: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT", help="Share the paths among processes; auto on Slurm or a TPU pod."
-        ),
+        typer.Option(metavar="HOST:PORT", help="Share the paths among processes; auto on Slurm or a TPU pod."),
     ] = None,
     processes: Annotated[int | None, typer.Option(help="With HOST:PORT, the number of processes.")] = None,
     process_id: Annotated[int | None, typer.Option(help="With HOST:PORT, this one's number, from 0.")] = None,

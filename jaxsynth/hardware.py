@@ -26,9 +26,7 @@ def local_range(paths: int) -> range:
     """Which of so many paths this process makes: all of them, unless it is one of several under `jax.distributed`."""
     index, count = jax.process_index(), jax.process_count()
     if paths < count:
-        raise JaxsynthError(
-            f"{paths} paths cannot be shared among {count} processes. Pass distributed=False."
-        )
+        raise JaxsynthError(f"{paths} paths cannot be shared among {count} processes. Pass distributed=False.")
     return range(paths * index // count, paths * (index + 1) // count)
 
 

@@ -57,10 +57,7 @@ def box_muller(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array,
     radius = square * lax.rsqrt(square)
     angle = (_one_to_two(b) - 1.5) * pi
     mirror = lax.bitcast_convert_type((b << np.uint32(31)) | np.uint32(0x3F800000), jnp.float32)
-    return (
-        radius * mirror * _polynomial(angle * angle, _COSINE),
-        radius * angle * _polynomial(angle * angle, _SINE),
-    )
+    return (radius * mirror * _polynomial(angle * angle, _COSINE), radius * angle * _polynomial(angle * angle, _SINE))
 
 
 class Noise(NamedTuple):
@@ -101,7 +98,5 @@ class Noise(NamedTuple):
 
     def normals(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
         """Two arrays of standard normals, shaped as by `bits`."""
-        a, b = lax.optimization_barrier(
-            box_muller(*lax.optimization_barrier(self._words(stream, prod(shape))))
-        )
+        a, b = lax.optimization_barrier(box_muller(*lax.optimization_barrier(self._words(stream, prod(shape)))))
         return a.reshape(*shape, -1), b.reshape(*shape, -1)

@@ -41,12 +41,8 @@ def main():
         futures = {"real": control[:, PAST:]}
         for label in args.models:
             name, options = MODELS[label]
-            model = js.fit(
-                js.Market.from_values(train), name, steps=args.steps, batch_size=args.batch_size, **options
-            )
-            futures[label] = model.sample(
-                1, steps=PAST, history=js.Market.from_values(pasts[:, :PAST])
-            ).prices
+            model = js.fit(js.Market.from_values(train), name, steps=args.steps, batch_size=args.batch_size, **options)
+            futures[label] = model.sample(1, steps=PAST, history=js.Market.from_values(pasts[:, :PAST])).prices
         row = dict(zip(("paper", "paper, alpha0"), (f"{x:.3f}" for x in published), strict=True))
         for label, future in futures.items():
             scores = discriminative_score(real[:, PAST:], future)

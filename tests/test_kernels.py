@@ -15,9 +15,7 @@ from jaxsynth.models.comets_sv import CometsSV, generator
 from jaxsynth.noise import Noise
 from tests.conftest import NEURAL, fitted
 
-interpreted = pytest.mark.skipif(
-    jax.__version_info__ < (0, 12), reason="the Mosaic GPU interpreter needs JAX 0.12"
-)
+interpreted = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="the Mosaic GPU interpreter needs JAX 0.12")
 
 
 def error(got, want):
@@ -31,12 +29,7 @@ def lively(name):
 def advance_inputs(model, method, paths):
     carries = jax.tree.map(lambda x: x[None], first_carry(model))
     clock = np.arange(method.block, dtype=np.int32)[:, None]
-    return (
-        method.pack(model.weights.params),
-        method.spread(carries, np.zeros(paths, int)),
-        Noise.of(1, paths),
-        clock,
-    )
+    return (method.pack(model.weights.params), method.spread(carries, np.zeros(paths, int)), Noise.of(1, paths), clock)
 
 
 def random_texture(assets):
@@ -50,9 +43,7 @@ def random_texture(assets):
 
 @pytest.mark.parametrize("assets", [1, 14, 30, 64, 128])
 def test_texture_kernel_lowers_for_cuda(assets):
-    lowered = (
-        jax.jit(texture.fused_texture).trace(*random_texture(assets)).lower(lowering_platforms=("cuda",))
-    )
+    lowered = jax.jit(texture.fused_texture).trace(*random_texture(assets)).lower(lowering_platforms=("cuda",))
     assert "mosaic_gpu" in lowered.as_text()
 
 

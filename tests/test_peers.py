@@ -11,8 +11,7 @@ torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize(
-    ("name", "layout"),
-    [("comets-sv", "paths-last"), *(("comets", x) for x in ("conv1d", "channels-last", "matmul"))],
+    ("name", "layout"), [("comets-sv", "paths-last"), *(("comets", x) for x in ("conv1d", "channels-last", "matmul"))]
 )
 def test_same_weights_and_noise_give_the_same_prices(name, layout):
     from benchmarks.peers import comets, comets_sv

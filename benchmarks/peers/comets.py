@@ -30,11 +30,7 @@ class Generator(nn.Module):
         super().__init__()
         params = model.weights.params["generator"]
         self.layout, self.dtype, self.device = layout, dtype, device
-        self.assets, self.day, self.dropout = (
-            len(model.symbols),
-            model.session.bars_per_day,
-            model.method.dropout,
-        )
+        self.assets, self.day, self.dropout = (len(model.symbols), model.session.bars_per_day, model.method.dropout)
         self.past, self.time = tensors(past, device).to(dtype), time_table(model.method, params, device)
         self.drift = tensors(model.weights.params["drift"], device)[:, None]
         w = tensors(params, device)
@@ -94,10 +90,7 @@ class Generator(nn.Module):
     def future(self, past, z, slots):
         """From (path, time, channel) to the same."""
         z = (z + self.time[slots]).to(self.dtype)
-        y = (
-            self.kernel @ (self._products if self.layout == "matmul" else self._convolutions)(past, z)
-            + self.bias
-        )
+        y = self.kernel @ (self._products if self.layout == "matmul" else self._convolutions)(past, z) + self.bias
         return torch.cat([y[..., : self.assets], y[..., self.assets :].tanh()], -1)
 
     def start(self, paths):
@@ -157,9 +150,7 @@ def training_step(model, series, device, layout, compiled):
                 fake = make(past, z, slots[:, : method.past])
             critic.requires_grad_(update == 0)
             if update == 0:
-                scores = score(
-                    past.repeat(2, 1, 1), torch.cat([real, fake]), generator.time[slots].repeat(2, 1)
-                )
+                scores = score(past.repeat(2, 1, 1), torch.cat([real, fake]), generator.time[slots].repeat(2, 1))
                 loss = scores[len(real) :].mean() - scores[: len(real)].mean()
             else:
                 loss = -score(past, fake, generator.time[slots]).mean()

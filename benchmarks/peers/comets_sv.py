@@ -24,7 +24,8 @@ class Generator:
 
         self.f, self.typical = (tensors(params["forecast"][name], device) for name in ("params", "typical"))
         f, phase = self.f, tensors(phases(jax.numpy.arange(day), day), device)
-        persistence = MOST_PERSISTENCE * torch.sigmoid(3 + 4 * f["persistence"])
+        lag = ((4 * f["mixture"]).softmax(2) / self.rates[:, 0]).sum(2, keepdim=True)
+        persistence = MOST_PERSISTENCE * torch.sigmoid(3 + 4 * f["persistence"]) / (1 + lag / self.typical["patches"])
         shares = (4 * f["mixture"] + 4 * f["mixture_by_time"] @ phase[1:]).softmax(2)
         own = shares[1][:, :, None] * f["mixture_by_asset"].exp()
         signal = f["signal"] @ phase
@@ -49,8 +50,7 @@ class Generator:
         market_weights, own_weights, signal_weights, stress_bias = (table[slot][0] for table in self.by_slot)
         level = torch.stack([(size + FLOOR).log(), volume]) - self.typical["level"]
         signal = (
-            torch.cat([signed / (size[len(size) // 2] + FLOOR), level[1, :-1] - level[1, 1:]])
-            * self.typical["signal"]
+            torch.cat([signed / (size[len(size) // 2] + FLOOR), level[1, :-1] - level[1, 1:]]) * self.typical["signal"]
         )
         together = ((common[:, 0] + FLOOR) / (size.mean(1) + FLOOR)).log() - self.typical["together"]
         market_level, market_signal = level.mean(2), signal.mean(1)
@@ -59,9 +59,7 @@ class Generator:
         bounded = (signal_weights[0][:, :, None] * signal).sum(1) + (signal_weights[1] * market_signal).sum(
             1, keepdim=True
         )
-        expected = (
-            self.f["bias"] + market + own - own.mean(1, keepdim=True) + REACH * (0.1 * bounded / REACH).tanh()
-        )
+        expected = self.f["bias"] + market + own - own.mean(1, keepdim=True) + REACH * (0.1 * bounded / REACH).tanh()
         drivers = torch.cat([0.1 * market_signal, market_level[0], together])
         return *expected, ((self.f["stress"][:, None] * drivers).sum(0) + stress_bias).tanh()
 
@@ -72,12 +70,8 @@ class Generator:
         shock = shock * (1 + w["explained"][:, None] * (boost**2 - 1)[:, None]).rsqrt()
         size = shock.abs() - MEAN_SIZE
         inputs = torch.cat([size, pulse]).flatten(1).to(self.dtype)
-        hidden = functional.leaky_relu(
-            (w["first"] @ inputs).view(-1, *size.shape[1:]) + w["embedding"][..., None], 0.2
-        )
-        outputs = torch.addmm(w["skip"] @ inputs, w["second"], hidden.flatten(1).to(self.dtype)).view(
-            2, *size.shape
-        )
+        hidden = functional.leaky_relu((w["first"] @ inputs).view(-1, *size.shape[1:]) + w["embedding"][..., None], 0.2)
+        outputs = torch.addmm(w["skip"] @ inputs, w["second"], hidden.flatten(1).to(self.dtype)).view(2, *size.shape)
         gains = w["gains"].T[..., None]
         return shock * (outputs[0] + gains[0] * size + gains[1] * pulse).exp(), gains[2] * outputs[1] + gains[
             3
@@ -90,11 +84,7 @@ class Generator:
         mixed = w["patch_mixing"] @ patch_noise
         news, flow = mixed + w["skew"][:, None, None] * (mixed.abs() - MEAN_SIZE)
         loadings, amplitude = w["loadings"].T[..., None], w["amplitude"][slot][0]
-        x = (
-            x
-            * (size + loadings[0] + amplitude[0] * loadings[1] * news).exp()
-            * (w["burst"][2] * burst).exp()[:, None]
-        )
+        x = x * (size + loadings[0] + amplitude[0] * loadings[1] * news).exp() * (w["burst"][2] * burst).exp()[:, None]
         u = (
             u
             + volume
@@ -104,10 +94,7 @@ class Generator:
         )
         seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
         return (
-            tuple(
-                old + self.rates[: len(old)] * (new.mean(0) - old)
-                for old, new in zip(memory, seen, strict=True)
-            ),
+            tuple(old + self.rates[: len(old)] * (new.mean(0) - old) for old, new in zip(memory, seen, strict=True)),
             x,
             u,
         )

@@ -20,9 +20,7 @@ class Pipeline:
         self.generator, self.device = generator, device
         self.block, self.day = model.method.block, model.session.bars_per_day
         self.scaling = tensors(model.weights.scaling, device)
-        self.start_prices = torch.tensor(model.history.prices.ffill().iloc[-1].to_numpy("f"), device=device)[
-            :, None
-        ]
+        self.start_prices = torch.tensor(model.history.prices.ffill().iloc[-1].to_numpy("f"), device=device)[:, None]
         options = {"triton.cudagraphs": True} if device == "cuda" else {}
         self.step = torch.compile(self._step, dynamic=False, options=options) if compiled else self._step
         self.graphs = compiled and device == "cuda"

@@ -51,9 +51,7 @@ class Checkpoints:
             return None
         record = self._restore(step, record=ocp.args.JsonRestore())["record"]
         if changed := [key for key, value in self.identity.items() if record["identity"].get(key) != value]:
-            raise ModelFileError(
-                f"Cannot resume from {self.folder}: that run had a different {listing(changed)}."
-            )
+            raise ModelFileError(f"Cannot resume from {self.folder}: that run had a different {listing(changed)}.")
         leaves, structure = jax.tree.flatten(jax.device_get(like))
         arrays = self._restore(step, arrays=ocp.args.StandardRestore(leaves))["arrays"]
         return step, jax.tree.unflatten(structure, arrays), record
@@ -62,9 +60,7 @@ class Checkpoints:
         try:
             return self.manager.restore(step, args=ocp.args.Composite(**items))
         except Exception:  # Orbax and TensorStore report damage as many types, some as bare Exception.
-            raise ModelFileError(
-                f"The checkpoint in {self.folder} is damaged. Delete it to start again."
-            ) from None
+            raise ModelFileError(f"The checkpoint in {self.folder} is damaged. Delete it to start again.") from None
 
 
 def remove(folder: Path) -> None:

@@ -98,9 +98,7 @@ def _apply(traced: Traced, buffers: Made, frame: Frame) -> PyTree:
 
 
 def _fold(traced: Traced, state: PyTree, segment: Made, frame: Frame) -> tuple[PyTree, Array]:
-    return traced({name: x[: len(frame.times)] for name, x in segment.items()}, frame, state), segment[
-        "prices"
-    ][-1]
+    return traced({name: x[: len(frame.times)] for name, x in segment.items()}, frame, state), segment["prices"][-1]
 
 
 class Programs(NamedTuple):

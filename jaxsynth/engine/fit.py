@@ -48,9 +48,7 @@ def _checked_bars(method: Method, market: Market) -> Bars:
             f"up to {market.times[-1]}. {remedy}"
         )
     if (flat := (np.abs(bars.returns) > 0).sum(0) < np.minimum(10, seen / 2)).any():
-        raise DataError(
-            f"The price of {listing(symbols[flat])} in {market.source} is constant, or nearly so. {remedy}"
-        )
+        raise DataError(f"The price of {listing(symbols[flat])} in {market.source} is constant, or nearly so. {remedy}")
     return bars
 
 
@@ -63,15 +61,11 @@ def _historical_drift(market: Market, bars: Bars) -> np.ndarray:
     total = prices[last, columns] - prices[first, columns]
     for time, symbol in market.excluded:
         if time in market.times:
-            total[market.symbols.index(symbol)] -= np.nan_to_num(
-                np.log(market.prices[symbol].dropna()).diff()[time]
-            )
+            total[market.symbols.index(symbol)] -= np.nan_to_num(np.log(market.prices[symbol].dropna()).diff()[time])
     return total / (bars.rows[last] - bars.rows[first]) * market.session.bars_per_year
 
 
-def fit(
-    method: Method, market: Market, seed: int, checkpoint: PathLike | None, resume: bool, show: bool
-) -> Model:
+def fit(method: Method, market: Market, seed: int, checkpoint: PathLike | None, resume: bool, show: bool) -> Model:
     bars = _checked_bars(method, market)
     scaling = fit_scaling(bars, method.layout.bars_per_day, method.features, method.ticks, market.priced)
     slots = jnp.asarray(bars.slots, jnp.int32)
@@ -103,6 +97,4 @@ def fit(
     if not all_finite(jax.device_get(weights)):
         raise TrainingError(f"Fitting {method.name} to {market.source} gave weights that are not finite.")
     history = market.tail(context_bars(method) + 1)
-    return Model(
-        method, weights, history, (market.times[0], market.times[-1]), _historical_drift(market, bars), log
-    )
+    return Model(method, weights, history, (market.times[0], market.times[-1]), _historical_drift(market, bars), log)

@@ -83,9 +83,7 @@ class Job(NamedTuple):
         def read(first: int, last: int) -> PyTree:
             # A copy out of pinned memory would take longer than the transfer did.
             direct = last - first <= size and self.sampler.device.platform == "gpu"
-            stacked = (
-                None if direct else jax.tree.map(lambda x: np.empty((last - first, *x.shape), x.dtype), one)
-            )
+            stacked = None if direct else jax.tree.map(lambda x: np.empty((last - first, *x.shape), x.dtype), one)
 
             def chunk(start: int) -> Any:
                 try:
@@ -95,9 +93,7 @@ class Job(NamedTuple):
                 result, buffers = run(np.minimum(np.arange(start, start + size), last - 1), buffers)
                 result = jax.tree.map(lambda x: x[: last - start], self.sampler.to_host(result))
                 if not direct:
-                    jax.tree.map(
-                        lambda whole, x: np.copyto(whole[start - first :][:size], x), stacked, result
-                    )
+                    jax.tree.map(lambda whole, x: np.copyto(whole[start - first :][:size], x), stacked, result)
                     result = stacked
                 spare.put(buffers)
                 return result

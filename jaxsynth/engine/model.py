@@ -122,14 +122,7 @@ class Model:
 
             size = None if part is None else whole_number("part", part)
             return write(
-                chunks,
-                request.total,
-                request.steps * len(self.symbols),
-                path,
-                identity,
-                overwrite,
-                resume,
-                size,
+                chunks, request.total, request.steps * len(self.symbols), path, identity, overwrite, resume, size
             )
 
     def map(self, function: Callable[[Path], PyTree], paths: int, **options: Unpack[Options]) -> PyTree:
@@ -179,9 +172,7 @@ class Model:
                 return rollout.segment(self.method, weights, state, later, piece, request.drift)
 
             prices = request.origins.prices.astype(np.float32)
-            states = jax.lax.map(
-                lambda inputs: rollout.begin(self.method, weights, *inputs), (histories, prices)
-            )
+            states = jax.lax.map(lambda inputs: rollout.begin(self.method, weights, *inputs), (histories, prices))
             made = block_by_block(step, rollout.spread(self.method, states, origin), schedule, bars)[1]
             priced = {name: x[: request.steps] for name, x in made.items()}
             path = consume.as_path(priced, frame, tuple(self.symbols), self.history.volumes is not None)
@@ -249,8 +240,8 @@ class Model:
 
     def _collector(self, job: Job, at_once: int) -> Reader:
         example = self._example(job.request.steps)
-        self._check_results(example, at_once)
         fields = tuple(name for name in consume.BAR_FIELDS if getattr(example, name) is not None)
+        self._check_results([getattr(example, name) for name in fields], at_once)
         return job.collector(fields, self._chunk_size(job, at_once))
 
     def _streamer(self, job: Job, chunk: int | None) -> Callable[[int, int], Iterator[Paths]]:
@@ -273,16 +264,7 @@ class Model:
         made = read(first, last)
         prices, volumes, returns = (made.get(name) for name in consume.BAR_FIELDS)
         if not (prices.min() > (0 if self.history.priced else -np.inf) and prices.max() < np.inf):
-            raise JaxsynthError(
-                f"{self.name} made prices beyond the range of float32. Shorten the paths, or refit."
-            )
+            raise JaxsynthError(f"{self.name} made prices beyond the range of float32. Shorten the paths, or refit.")
         return Paths(
-            prices,
-            volumes,
-            returns,
-            job.request.origins.prices[origin],
-            self.symbols,
-            ids,
-            job.request.times,
-            origin,
+            prices, volumes, returns, job.request.origins.prices[origin], self.symbols, ids, job.request.times, origin
         )

@@ -63,9 +63,7 @@ def fit_overnight(
     square = (np.minimum(sizes, 12) ** 2).sum() + _PRIOR_NIGHTS * 2.2
     variance = np.clip(np.log(square / (seen.sum() + _PRIOR_NIGHTS) / (np.pi / 2)), 0, 0.8)
     # Signs give a correlation that earnings do not swamp.
-    observed = (
-        np.sin(np.pi / 2 * pairwise(np.sign(shocks))) if len(shocks) else np.full((len(day),) * 2, np.nan)
-    )
+    observed = np.sin(np.pi / 2 * pairwise(np.sign(shocks))) if len(shocks) else np.full((len(day),) * 2, np.nan)
     prior = pairwise(np.clip(returns[:: max(len(returns) // 50_000, 1)], -5, 5))
     known = np.isfinite(observed + prior) & ~np.eye(len(day), dtype=bool)
     if known.any():

@@ -82,16 +82,12 @@ def conform(history: Market | Source, like: Market) -> Market:
     if like.volumes is not None and history.volumes is None:
         raise DataError(f"The model needs volumes, and {history.source} has none.")
     if history.priced != like.priced:
-        raise DataError(
-            "A model of prices needs a history of prices, and one of plain values needs plain values."
-        )
+        raise DataError("A model of prices needs a history of prices, and one of plain values needs plain values.")
     if session.sequences and history.session != session:
         sequence, slots = history.session.locate(history.times)
         if not history.session.sequences or slots.max() >= session.bars_per_day:
             raise DataError(f"The history must be the beginnings of {session}, as (sequence, time, feature).")
-        return replace(
-            history, prices=history.prices.set_axis(session.times(sequence, slots)), session=session
-        )
+        return replace(history, prices=history.prices.set_axis(session.times(sequence, slots)), session=session)
     if history.session.bar != session.bar:
         raise DataError(f"The model makes {session}, but {history.source} has {history.session}.")
     times = session.label(history.times) if session.dated else history.times
@@ -104,9 +100,7 @@ def conform(history: Market | Source, like: Market) -> Market:
     return replace(
         history,
         prices=history.prices[keep].set_axis(index),
-        volumes=None
-        if like.volumes is None or history.volumes is None
-        else history.volumes[keep].set_axis(index),
+        volumes=None if like.volumes is None or history.volumes is None else history.volumes[keep].set_axis(index),
         session=session,
         excluded=tuple((moved[time], symbol) for time, symbol in history.excluded if time in moved),
     )
@@ -124,10 +118,7 @@ def locate_origins(history: Market, origins: Sequence[Any] | None, context: int)
         following = replace(
             history, prices=pd.DataFrame(index=history.session.following(history.times[-1:], 1)[0].times)
         )
-        late = [
-            row == len(history) and following.count_before(o) > 0
-            for row, o in zip(rows, origins, strict=True)
-        ]
+        late = [row == len(history) and following.count_before(o) > 0 for row, o in zip(rows, origins, strict=True)]
         if (outside := (rows == 0) | late).any():
             raise DataError(
                 f"The origin {origins[outside.argmax()]} lies outside the history, which runs from "
@@ -138,9 +129,7 @@ def locate_origins(history: Market, origins: Sequence[Any] | None, context: int)
     prices = history.prices.ffill().to_numpy()[rows - 1]
     if np.isnan(prices).any():
         origin, asset = np.argwhere(np.isnan(prices))[0]
-        raise DataError(
-            f"{history.symbols[asset]} has no price up to {history.times[rows[origin] - 1]} to start from."
-        )
+        raise DataError(f"{history.symbols[asset]} has no price up to {history.times[rows[origin] - 1]} to start from.")
     real, positions = real_window(history)
     return Origins(real, positions[rows - 1] + 1, history.times[rows - 1], prices)
 
@@ -164,9 +153,7 @@ class Request:
     def total(self) -> int:
         return self.count * len(self.times)
 
-    def paths(
-        self, rows: Int[np.ndarray, " path"]
-    ) -> tuple[Int[np.ndarray, " path"], Int[np.ndarray, " path"]]:
+    def paths(self, rows: Int[np.ndarray, " path"]) -> tuple[Int[np.ndarray, " path"], Int[np.ndarray, " path"]]:
         """The origin and the path number of some rows of the result."""
         origin, number = np.divmod(rows, self.count)
         return origin, number + self.first_path
@@ -174,9 +161,7 @@ class Request:
     def noise_ids(self, rows: Int[np.ndarray, " path"]) -> UInt32[np.ndarray, " path"]:
         """Path numbers, offset by a hash of the origin's time so that walk-forward errors are independent."""
         origin, number = self.paths(rows)
-        return number.astype(np.uint32) + pd.util.hash_array(_minutes(self.origins.last, 1))[origin].astype(
-            np.uint32
-        )
+        return number.astype(np.uint32) + pd.util.hash_array(_minutes(self.origins.last, 1))[origin].astype(np.uint32)
 
 
 def _minutes(times: pd.Index, unit: int = 60) -> Int[np.ndarray, " time"]:
@@ -190,19 +175,13 @@ def _steps(session: Session, last: pd.Index, days: int | None, steps: int | None
         return whole_number("steps", steps, most=MOST_STEPS)
     if not session.dated:
         raise JaxsynthError("This model's data has no dates, so give the length in steps.")
-    lengths = session.steps_to_close(
-        last, whole_number("days", days, most=MOST_STEPS // session.bars_per_day)
-    )
+    lengths = session.steps_to_close(last, whole_number("days", days, most=MOST_STEPS // session.bars_per_day))
     if np.ptp(lengths):
-        raise JaxsynthError(
-            "Origins at different times of day would make paths of different lengths. Use steps."
-        )
+        raise JaxsynthError("Origins at different times of day would make paths of different lengths. Use steps.")
     return int(lengths[0])
 
 
-def _drift(
-    drift: Any, symbols: list[str], historical: Float[np.ndarray, " asset"]
-) -> Float[np.ndarray, " asset"]:
+def _drift(drift: Any, symbols: list[str], historical: Float[np.ndarray, " asset"]) -> Float[np.ndarray, " asset"]:
     if isinstance(drift, str) and drift == "historical":
         return historical
     if isinstance(drift, Mapping | pd.Series):
@@ -219,12 +198,7 @@ def _drift(
 
 
 def make_request(
-    count: int,
-    options: Options,
-    origins: Origins,
-    like: Market,
-    historical: Float[np.ndarray, " asset"],
-    segment: int,
+    count: int, options: Options, origins: Origins, like: Market, historical: Float[np.ndarray, " asset"], segment: int
 ) -> Request:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise JaxsynthError(
@@ -238,9 +212,7 @@ def make_request(
     session = like.session
     steps = _steps(session, origins.last, options.get("days"), options.get("steps"))
     if session.sequences and session.locate(origins.last)[1].max() + steps >= session.bars_per_day:
-        raise JaxsynthError(
-            f"This model continues {session}. Pass their beginnings as history, and steps that fit."
-        )
+        raise JaxsynthError(f"This model continues {session}. Pass their beginnings as history, and steps that fit.")
     timelines = session.following(origins.last, steps)
     padding = [(0, 0), (0, -steps % segment)]
     slots = np.pad(np.stack([timeline.slots for timeline in timelines]).astype(np.int32), padding, "edge")

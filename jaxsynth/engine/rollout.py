@@ -105,9 +105,6 @@ def segment(
         returns += drift[:, None]
         totals = state.total + _running_sum(returns)
         made = {"prices": state.start * exp_of_bars(totals), "returns": returns}
-        return State(carry, level, state.start, totals[-1]), made if volumes is None else {
-            **made,
-            "volumes": volumes,
-        }
+        return State(carry, level, state.start, totals[-1]), made if volumes is None else {**made, "volumes": volumes}
 
     return block_by_block(step, state, (schedule.slots, nights), method.block, blocks)

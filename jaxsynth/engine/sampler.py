@@ -111,19 +111,14 @@ class Sampler:
         def one(origin: int) -> State:
             return jax.device_get(
                 _begin(
-                    self.method,
-                    self.weights,
-                    origins.window(origin, length),
-                    origins.prices[origin].astype(np.float32),
+                    self.method, self.weights, origins.window(origin, length), origins.prices[origin].astype(np.float32)
                 )
             )
 
         states = in_order(one, range(len(origins.ends)), self.workers)
         return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
 
-    def segments(
-        self, request: Request, states: State, rows: Int[np.ndarray, " path"]
-    ) -> Iterator[tuple[int, Made]]:
+    def segments(self, request: Request, states: State, rows: Int[np.ndarray, " path"]) -> Iterator[tuple[int, Made]]:
         """One chunk, a segment at a time, each with its first bar's number. The last segment runs past the request's end."""
         shared = len(request.times) == 1
         spread, segment = _programs(self.method, self.mesh, shared)
@@ -155,20 +150,15 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     rows = np.arange(plain.chunk_size(1, probe.steps))
 
     def bars(sampler: Sampler) -> Made:
-        return jax.tree.map(
-            lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1]
-        )
+        return jax.tree.map(lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1])
 
     def error_of(got: Made, want: Made) -> float:
         """The larger of the errors in returns and in log volumes, each beside its usual size."""
-        errors = [
-            np.linalg.norm(got["returns"] - want["returns"]) / (np.linalg.norm(want["returns"]) + 1e-12)
-        ]
+        errors = [np.linalg.norm(got["returns"] - want["returns"]) / (np.linalg.norm(want["returns"]) + 1e-12)]
         if "volumes" in want:
             unit, spread = np.asarray(weights.scaling.unit)[:, None], np.asarray(weights.scaling.spread)
             errors.append(
-                np.sqrt(np.mean(np.log((got["volumes"] + unit) / (want["volumes"] + unit)) ** 2))
-                / spread.max()
+                np.sqrt(np.mean(np.log((got["volumes"] + unit) / (want["volumes"] + unit)) ** 2)) / spread.max()
             )
         return float(np.max(errors))
 

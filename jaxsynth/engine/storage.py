@@ -79,9 +79,7 @@ def load(path: PathLike) -> Model:
 
 
 def _rebuild(header: dict[str, Any], tree: dict[str, Any], path: str) -> Model:
-    session = Session(
-        **{name: tuple(x) if isinstance(x, list) else x for name, x in header["session"].items()}
-    )
+    session = Session(**{name: tuple(x) if isinstance(x, list) else x for name, x in header["session"].items()})
     times, symbols = session.times(*tree["times"]), pd.Index(header["symbols"], name="symbol")
     history = Market(
         pd.DataFrame(tree["prices"], times, symbols),

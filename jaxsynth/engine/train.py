@@ -57,9 +57,7 @@ def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]
         batch_key, step_key = jax.random.split(key)
         new, metrics = method.train_step(state, jax.tree.map(spread, method.batch(batch_key, data)), step_key)
         finite = all_finite((new, metrics))
-        metrics = {
-            name: jnp.where(finite, x, 0.0) for name, x in {**metrics, "steps": jnp.float32(1)}.items()
-        }
+        metrics = {name: jnp.where(finite, x, 0.0) for name, x in {**metrics, "steps": jnp.float32(1)}.items()}
         return jax.tree.map(lambda a, b: jnp.where(finite, a, b), new, state), metrics
 
     traced_once = jax.jit(step)
@@ -68,9 +66,7 @@ def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]
         state = method.init(key, data)
         return Run(state, state, jax.tree.map(jnp.zeros_like, traced_once.eval_shape(state, data, key)[1]))
 
-    def steps(
-        state: PyTree, totals: Metrics, data: PyTree, key: PRNGKeyArray, first: Array, last: Array
-    ) -> Any:
+    def steps(state: PyTree, totals: Metrics, data: PyTree, key: PRNGKeyArray, first: Array, last: Array) -> Any:
         def body(index: Array, carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
             state, metrics = traced_once(carry[0], data, jax.random.fold_in(key, index))
             return state, jax.tree.map(jnp.add, carry[1], metrics)
@@ -144,9 +140,7 @@ def train(
                 run, log = validated(run, log)
             report(done)
             stop = interrupted.is_set()
-            if checkpoints and (
-                stop or done == method.steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS
-            ):
+            if checkpoints and (stop or done == method.steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 checkpoints.save(done, run, {"log": log})
                 saved_at = time.monotonic()
             if stop:

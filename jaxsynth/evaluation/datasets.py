@@ -17,23 +17,14 @@ def sines(
 
 
 def gaussian(
-    samples: int,
-    phi: float,
-    sigma: float,
-    length: int = 48,
-    features: int = 5,
-    *,
-    seed: int = 0,
-    paper: bool = False,
+    samples: int, phi: float, sigma: float, length: int = 48, features: int = 5, *, seed: int = 0, paper: bool = False
 ) -> Float[np.ndarray, "sample time feature"]:
     """An autoregression with coefficient `phi`, whose features have correlation `sigma`.
 
     The code multiplies each shock by `1 - phi`; the paper does not.
     """
     if not (0 <= phi < 1 and -1 / max(features - 1, 1) < sigma < 1):
-        raise JaxsynthError(
-            f"phi must lie in [0, 1) and sigma between -1/(features - 1) and 1, not {phi} and {sigma}."
-        )
+        raise JaxsynthError(f"phi must lie in [0, 1) and sigma between -1/(features - 1) and 1, not {phi} and {sigma}.")
     factor = np.linalg.cholesky(sigma + (1 - sigma) * np.eye(features))
     x = np.random.default_rng(seed).standard_normal((samples, length, features)) @ factor.T
     for time in range(1, length):

@@ -19,7 +19,7 @@ from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Paths
 from jaxsynth.market.read import Source, read
-from jaxsynth.stats.facts import Stretch
+from jaxsynth.stats.facts import Stretch, stretch_bars
 
 Subject = Model | Paths
 
@@ -119,9 +119,7 @@ class _Trial:
         times = session.label(times) if session.dated else times
         slots = session.locate(times)[1]
         if len(paths.timelines) > 1 or (slots < 0).any() or (np.diff(slots) % self.day != 1 % self.day).any():
-            raise DataError(
-                f"The paths must have one origin, and every bar of the data's session ({session})."
-            )
+            raise DataError(f"The paths must have one origin, and every bar of the data's session ({session}).")
         names = self.train.symbols
         if len(paths.symbols) == len(names) and paths.symbols == [f"S{i}" for i in range(len(names))]:
             names = paths.symbols
@@ -130,9 +128,7 @@ class _Trial:
         pick = np.s_[:_MOST_GIVEN_PATHS, : self.length, [paths.symbols.index(name) for name in names]]
         volumes = None if paths.volumes is None or self.train.volumes is None else paths.volumes[pick]
         cut = replace(paths, prices=paths.prices[pick], returns=paths.returns[pick], volumes=volumes)
-        stretches = free_running.generated_stretches(
-            cut, slots[: self.length], self._opens(times)[: self.length]
-        )
+        stretches = free_running.generated_stretches(cut, slots[: self.length], self._opens(times)[: self.length])
         return free_running.measure(stretches, len(cut), self.day)
 
     def forecast(self, model: Model) -> pd.DataFrame:
@@ -143,13 +139,7 @@ class _Trial:
             return pd.DataFrame()
         origins, draws = self.origins(starts), forecasts.DRAWS
         chunks = model.stream(
-            draws,
-            chunk=draws,
-            steps=length,
-            history=self.history,
-            origins=origins,
-            seed=self.seed,
-            distributed=False,
+            draws, chunk=draws, steps=length, history=self.history, origins=origins, seed=self.seed, distributed=False
         )
         scores = []
         for start, paths in zip(starts, chunks, strict=True):
@@ -169,16 +159,10 @@ def _named(subjects: Subject | Sequence[Subject] | Mapping[str, Subject]) -> dic
     )
     if not listed or not all(isinstance(subject, Model | Paths) for subject in listed):
         raise JaxsynthError("evaluate takes a Model or Paths, or a list or dict of them.")
-    names = (
-        list(map(str, subjects))
-        if isinstance(subjects, Mapping)
-        else [getattr(s, "name", "paths") for s in listed]
-    )
+    names = list(map(str, subjects)) if isinstance(subjects, Mapping) else [getattr(s, "name", "paths") for s in listed]
     if taken := [name for name in names if name in (REAL, LATER)]:
         raise JaxsynthError(f"The name {taken[0]!r} is used for real data. Choose another.")
-    numbered = [
-        f"{name} {names[:i].count(name) + 1}" if name in names[:i] else name for i, name in enumerate(names)
-    ]
+    numbered = [f"{name} {names[:i].count(name) + 1}" if name in names[:i] else name for i, name in enumerate(names)]
     return dict(zip(numbered, listed, strict=True))
 
 
@@ -199,9 +183,7 @@ def _periods(
     test = conform(test, train)
     for name, model in models.items():
         if model.symbols != train.symbols or (model.history.volumes is None) != (train.volumes is None):
-            raise JaxsynthError(
-                f"{name} has other symbols or fields than the first model. Evaluate it apart."
-            )
+            raise JaxsynthError(f"{name} has other symbols or fields than the first model. Evaluate it apart.")
         if model.training_range[1] >= test.times[0]:
             raise DataError(
                 f"{name} was trained up to {model.training_range[1]}, so it has seen the test period, which starts at {test.times[0]}."
@@ -235,11 +217,9 @@ def evaluate(
     named = _named(subjects)
     train, test = _periods(named, test, train)
     given = [subject.prices.shape[1] for subject in named.values() if isinstance(subject, Paths)]
-    length = min([free_running.stretch_bars(len(train), train.session.bars_per_day), *given])
+    length = min([stretch_bars(len(train), train.session.bars_per_day), *given])
     if length < _LEAST_BARS:
-        raise DataError(
-            f"The scorecard needs paths of {_LEAST_BARS} bars, and three times as many training bars."
-        )
+        raise DataError(f"The scorecard needs paths of {_LEAST_BARS} bars, and three times as many training bars.")
     trial = _Trial(train, test, length, whole_number("paths", paths), seed)
 
     everyone, measured, scores, fans = dict(named), {}, {}, {}
@@ -264,15 +244,12 @@ def evaluate(
         nearest = copying.nearest_distances(trial.training.returns, [*sources, [later.returns]])
         real = trial.real(trial.training, length)
         distances = {
-            n: free_running.distances(m, real, isinstance(everyone.get(n), Model))
-            for n, m in measured.items()
+            n: free_running.distances(m, real, isinstance(everyone.get(n), Model)) for n, m in measured.items()
         }
         report(len(everyone) + 1)
     logs = {name: subject.log for name, subject in named.items() if isinstance(subject, Model)}
     nearest_by_name = dict(zip(measured, nearest, strict=True))
     return Scorecard(
         list(named),
-        Evidence(
-            train, test, length, {REAL: real, **measured}, distances, scores, nearest_by_name, fans, logs
-        ),
+        Evidence(train, test, length, {REAL: real, **measured}, distances, scores, nearest_by_name, fans, logs),
     )

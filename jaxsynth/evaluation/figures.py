@@ -120,9 +120,7 @@ def volume_and_volatility(card: Scorecard, figure: Figure) -> bool:
     panels = _panels(figure, ["mean absolute return by volume", f"their correlation in {window} windows"])
     edges = np.linspace(-2.5, 2.5, 11)
     for measured, style in _sources(card, names[0]):
-        size = np.concatenate(
-            [np.abs(e.returns) / (mean(np.abs(e.returns)) + 1e-12) for e in measured.examples]
-        )
+        size = np.concatenate([np.abs(e.returns) / (mean(np.abs(e.returns)) + 1e-12) for e in measured.examples])
         logs = [np.log1p(e.volumes) for e in measured.examples if e.volumes is not None]
         volume = np.concatenate([(v - mean(v)) / (spread(v) + 1e-12) for v in logs])
         heights = [mean(size[(low <= volume) & (volume < low + 0.5)]) for low in edges[:-1]]
@@ -141,15 +139,11 @@ def correlation_matrices(card: Scorecard, figure: Figure) -> bool:
     panels = _panels(figure, [name for name in card.evidence.measured if name != LATER], 3)
     symbols = np.array(card.evidence.train.symbols)[paired(len(card.evidence.train.symbols))]
     for panel, (measured, _) in zip(panels, sources, strict=True):
-        matrices = [
-            squareform(measured.pooled(name), checks=False) for name in names if name in measured.statistics
-        ]
+        matrices = [squareform(measured.pooled(name), checks=False) for name in names if name in measured.statistics]
         matrix = np.tril(matrices[0]) + np.triu(matrices[-1]) + np.eye(len(symbols))
         image = panel.imshow(matrix, vmin=-1, vmax=1, cmap="RdBu_r")
         panel.set_xticks([])
-        panel.set_yticks(
-            *((range(len(symbols)), [literal(s) for s in symbols]) if panel is panels[0] else ([],))
-        )
+        panel.set_yticks(*((range(len(symbols)), [literal(s) for s in symbols]) if panel is panels[0] else ([],)))
         panel.tick_params(labelsize=min(8, 150 / len(symbols)), length=0)
     figure.colorbar(image, ax=panels, shrink=0.75)
     return True
@@ -162,11 +156,7 @@ def price_correlations(card: Scorecard, figure: Figure) -> bool:
     symbols = np.array(card.evidence.train.symbols)[paired(len(card.evidence.train.symbols))]
     pairs = [f"{symbols[a]} and {symbols[b]}" for a, b in zip(*np.triu_indices(len(symbols), 1), strict=True)]
     order = np.argsort(np.nan_to_num(mean(card.evidence.measured[REAL].pooled("price correlation"))))
-    chosen: dict[str, slice | int] = {
-        "all pairs": slice(None),
-        pairs[order[-1]]: order[-1],
-        pairs[order[0]]: order[0],
-    }
+    chosen: dict[str, slice | int] = {"all pairs": slice(None), pairs[order[-1]]: order[-1], pairs[order[0]]: order[0]}
     panels = _panels(figure, list(chosen))
     for panel, pair in zip(panels, chosen.values(), strict=True):
         for measured, style in _sources(card):
@@ -184,12 +174,7 @@ def training(card: Scorecard, figure: Figure) -> bool:
         for name, log in logs.items():
             kept = [int(np.argmin(log["validation"].fillna(np.inf)))]
             panel.plot(
-                log.index,
-                log[column],
-                label=literal(name),
-                color=_colour(card, name),
-                marker="o",
-                markevery=kept,
+                log.index, log[column], label=literal(name), color=_colour(card, name), marker="o", markevery=kept
             )
         panel.set_ylim(bottom=0, top=1.2 * panel.get_ylim()[1])
     return _finish(panels, "training step")

@@ -38,9 +38,7 @@ def forecast_starts(bars: Bars, first: int, bars_per_day: int) -> Int[np.ndarray
     seen = np.concatenate([[0], np.cumsum(np.isfinite(bars.returns).any(1))])
     # An origin is the bar after a real one, with most of its horizon traded.
     starts = starts[np.isin(starts - 1, bars.rows) & (seen[starts + length] - seen[starts] > length / 2)]
-    return starts[
-        np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_ORIGINS)).round().astype(int))
-    ]
+    return starts[np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_ORIGINS)).round().astype(int))]
 
 
 def outcomes(

@@ -31,12 +31,6 @@ class Measured(NamedTuple):
         return values.reshape(-1, values.shape[-1]) if name in DISTRIBUTIONS else mean(values)
 
 
-def stretch_bars(total: int, bars_per_day: int) -> int:
-    """24 days or 250 bars, whichever is more, but at most a third of the data."""
-    days = min(max(24, -(-250 // bars_per_day)), max(total // bars_per_day // 3, 1))
-    return days * bars_per_day
-
-
 def stretch_starts(bars: Bars, length: int) -> Int[np.ndarray, " start"]:
     """Starts of days, spread over the data. Each has some history before it."""
     starts = np.flatnonzero(bars.slots[1 : len(bars.slots) - length + 1] == 0) + 1
@@ -98,6 +92,4 @@ def distances(source: Measured, real: Measured, matched: bool) -> dict[str, Floa
         return float(mean(np.abs(a[: len(b)] - b[: len(a)]).ravel()))
 
     names = [name for name in FACTS if name in source.statistics and name in real.statistics]
-    return {
-        name: np.array([distance(name, *rows) for rows in zip(own, picks, strict=True)]) for name in names
-    }
+    return {name: np.array([distance(name, *rows) for rows in zip(own, picks, strict=True)]) for name in names}

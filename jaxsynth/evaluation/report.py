@@ -25,8 +25,7 @@ def _picture(title: str, caption: str | None, figure: Figure) -> dict[str, Any]:
 def _pictures(card: Scorecard) -> Iterator[dict[str, Any]]:
     for name, paths in card.evidence.fans.items():
         continues = (
-            paths.symbols == card.evidence.train.symbols
-            and paths.timelines[0].dtype == card.evidence.test.times.dtype
+            paths.symbols == card.evidence.train.symbols and paths.timelines[0].dtype == card.evidence.test.times.dtype
         )
         figure = plot_paths(
             paths, card.evidence.train.joined(card.evidence.test) if continues else None, figure=Figure()
@@ -47,11 +46,7 @@ def _tables(card: Scorecard) -> dict[str, dict[str, Any]]:
             lower_wins = part == "facts" or str(measure).startswith("CRPS")
             best = row.drop([REAL, LATER], errors="ignore").min() if lower_wins else np.nan
             cells = [
-                {
-                    "value": cell(str(measure), x),
-                    "error": cell("", errors.loc[measure, source]),
-                    "best": x == best,
-                }
+                {"value": cell(str(measure), x), "error": cell("", errors.loc[measure, source]), "best": x == best}
                 for source, x in row.items()
             ]
             rows.append({"measure": measure, "cells": cells})

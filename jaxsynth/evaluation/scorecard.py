@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from jaxsynth.errors import JaxsynthError, listing
@@ -69,11 +69,7 @@ class Scorecard:
             for fact, values in distances.items():
                 yield Row("facts", fact, source, values[0], float(spread(values[1:])))
             ratios = np.exp(
-                mean(
-                    np.log(
-                        [(x + 1e-9) / (garch[fact] + 1e-9) for fact, x in distances.items() if fact in garch]
-                    )
-                )
+                mean(np.log([(x + 1e-9) / (garch[fact] + 1e-9) for fact, x in distances.items() if fact in garch]))
             )
             yield Row("facts", "facts ratio", source, ratios[0], float(spread(ratios[1:])))
 
@@ -88,9 +84,7 @@ class Scorecard:
             breaches = scores["VaR breaches"]
             if not self.evidence.train.session.bars_per_day >= 13:
                 breaches = breaches[::4]  # The test needs horizons that do not overlap.
-            yield Row(
-                "forecasts", "VaR test, p-value", source, forecasts.kupiec(int(breaches.sum()), len(breaches))
-            )
+            yield Row("forecasts", "VaR test, p-value", source, forecasts.kupiec(int(breaches.sum()), len(breaches)))
 
     def _copying(self) -> Iterator[Row]:
         unseen = self.evidence.nearest[LATER]
@@ -99,10 +93,7 @@ class Scorecard:
             yield Row("copying", "nearest training window", source, float(np.median(distances)))
             yield Row("copying", "near-copies", source, share, np.sqrt(share * (1 - share) / len(distances)))
             yield Row(
-                "copying",
-                "passes",
-                source,
-                float(share <= copying.near_copies(unseen, unseen) + copying.ALLOWED),
+                "copying", "passes", source, float(share <= copying.near_copies(unseen, unseen) + copying.ALLOWED)
             )
 
     def _risk(self) -> Iterator[Row]:
@@ -141,9 +132,7 @@ class Scorecard:
 
     def parts(self) -> dict[str, list[str]]:
         """The measures of each part."""
-        return {
-            str(part): list(rows["measure"].unique()) for part, rows in self._rows.groupby("part", sort=False)
-        }
+        return {str(part): list(rows["measure"].unique()) for part, rows in self._rows.groupby("part", sort=False)}
 
     def verdict(self, name: str | None = None) -> list[str]:
         """Plain sentences about one subject, the first of which is the headline."""
@@ -158,20 +147,15 @@ class Scorecard:
             if ratio > 1 + margin
             else "about as realistic as"
         )
-        said = [
-            f"{name} is {standing} GARCH: its distance from the real stylized facts is {ratio:.2f} times GARCH's."
-        ]
+        said = [f"{name} is {standing} GARCH: its distance from the real stylized facts is {ratio:.2f} times GARCH's."]
         if name == "garch":
             said = ["garch is the yardstick: its facts ratio is 1 by definition."]
         if not own["passes"]:
             said.insert(
-                0,
-                f"{name} fails: {own['near-copies']:.0%} of its windows are near-copies of the training data.",
+                0, f"{name} fails: {own['near-copies']:.0%} of its windows are near-copies of the training data."
             )
         if self.evidence.forecasts.get(name, pd.DataFrame()).empty:
-            said.append(
-                "Its forecasts were not tested: that needs a model, and a test period with a whole horizon."
-            )
+            said.append("Its forecasts were not tested: that needs a model, and a test period with a whole horizon.")
         else:
             for what in ("volatility", "volume"):
                 if (row := f"CRPS, {what}") in table.index and name != "garch":
@@ -180,9 +164,7 @@ class Scorecard:
                         f"On the test period it forecasts {what} {abs(change):.0%} {'better' if change < 0 else 'worse'} than GARCH."
                     )
             shares = [own[f"coverage, {what}"] for what in ("volatility", "return")]
-            width = (
-                "too narrow" if min(shares) < 0.85 else "too wide" if max(shares) > 0.95 else "about right"
-            )
+            width = "too narrow" if min(shares) < 0.85 else "too wide" if max(shares) > 0.95 else "about right"
             said.append(
                 f"Its 90% intervals cover {shares[0]:.0%} of volatilities and {shares[1]:.0%} of returns: {width}."
             )
@@ -196,13 +178,11 @@ class Scorecard:
 
     def __repr__(self) -> str:
         values = self.to_pandas()
-        table = Table("", *(Text(name, justify="right") for name in values.columns), box=None)
+        table = Table("", *(Column(Text(name), justify="right") for name in values.columns), box=None)
         for part, measures in self.parts().items():
             table.add_row(f"{part.upper()}")
             for measure in measures:
-                table.add_row(
-                    f"  {measure}", *(Text(cell(measure, x), justify="right") for x in values.loc[measure])
-                )
+                table.add_row(f"  {measure}", *(Text(cell(measure, x), justify="right") for x in values.loc[measure]))
         text = io.StringIO()
         Console(file=text, width=max(110, 36 + 16 * values.shape[1])).print(table)
         verdicts = "\n\n".join("\n".join(self.verdict(name)) for name in self.subjects)

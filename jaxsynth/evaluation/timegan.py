@@ -35,9 +35,7 @@ class _Recurrent(nn.Module):
 
         def step(state: Array, driven: tuple[Array, Array]) -> tuple[Array, Array]:
             reset, keep = jnp.split(nn.sigmoid(driven[0] + gates[:, features:] @ state), 2)
-            state = keep * state + (1 - keep) * jnp.tanh(
-                driven[1] + candidate[:, features:] @ (reset * state)
-            )
+            state = keep * state + (1 - keep) * jnp.tanh(driven[1] + candidate[:, features:] @ (reset * state))
             return state, state
 
         driven = gates[:, :features] @ x + gate_bias, candidate[:, :features] @ x + bias
@@ -57,9 +55,7 @@ def _trained(
     optimiser, params = optax.adam(1e-3), network.init(init_key, example)
 
     def step(index: Array, state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        updates, moments = optimiser.update(
-            jax.grad(loss)(state[0], jax.random.fold_in(train_key, index)), state[1]
-        )
+        updates, moments = optimiser.update(jax.grad(loss)(state[0], jax.random.fold_in(train_key, index)), state[1])
         return optax.apply_updates(state[0], updates), moments
 
     return lax.fori_loop(0, steps, step, (params, optimiser.init(params)))[0]
@@ -69,9 +65,7 @@ def _batch(x: Float[Array, "sample time feature"], key: PRNGKeyArray) -> Sequenc
     return x[jax.random.randint(key, (_BATCH,), 0, len(x))].transpose(1, 2, 0)
 
 
-def _discriminative(
-    network: _Recurrent, steps: int, real: Array, synthetic: Array, key: PRNGKeyArray
-) -> Array:
+def _discriminative(network: _Recurrent, steps: int, real: Array, synthetic: Array, key: PRNGKeyArray) -> Array:
     *order_keys, train_key = jax.random.split(key, 3)
     shuffled = (jax.random.permutation(k, x) for k, x in zip(order_keys, (real, synthetic), strict=True))
     training, test = zip(*(jnp.split(x, [len(x) * 4 // 5]) for x in shuffled), strict=True)
@@ -94,9 +88,7 @@ def _predictive(network: _Recurrent, steps: int, real: Array, synthetic: Array, 
     def error(params: PyTree, x: Sequences) -> Array:
         return jnp.abs(nn.sigmoid(network.apply(params, x[:-1, :inputs])) - x[1:, -1]).mean()  # type: ignore[arg-type]
 
-    params = _trained(
-        network, _batch(real, key)[:, :inputs], lambda p, k: error(p, _batch(synthetic, k)), steps, key
-    )
+    params = _trained(network, _batch(real, key)[:, :inputs], lambda p, k: error(p, _batch(synthetic, k)), steps, key)
     return error(params, real.transpose(1, 2, 0))
 
 

@@ -27,9 +27,7 @@ def load(ref: Any, layout: Any = WGMMA, optimized: bool = False) -> Array:
 
 def repeated(ref: Any, rows: int) -> Array:
     """A vector in every row."""
-    return plgpu.layout_cast(
-        lax.broadcast_in_dim(load(ref, WGMMA.reduce(0)), (rows, ref.shape[0]), (1,)), WGMMA
-    )
+    return plgpu.layout_cast(lax.broadcast_in_dim(load(ref, WGMMA.reduce(0)), (rows, ref.shape[0]), (1,)), WGMMA)
 
 
 def store(ref: Any, value: Array) -> None:

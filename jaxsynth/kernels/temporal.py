@@ -96,9 +96,7 @@ def _run_group(group: Group, weights: Sequence[Packed], x: Array, extras: Array,
 
         def fetch(step: Any, stage: Array) -> None:
             for source, stages in ((x, x_stages), (extras, extras_stages)):
-                plgpu.copy_gmem_to_smem(
-                    source.at[phase + step * stride, rows], stages.at[stage], arrived.at[stage]
-                )
+                plgpu.copy_gmem_to_smem(source.at[phase + step * stride, rows], stages.at[stage], arrived.at[stage])
 
         def advance(step: Array, delays: list) -> list:
             """`delays` holds, for each block, queues of its last inputs and its last hidden values."""
@@ -108,13 +106,9 @@ def _run_group(group: Group, weights: Sequence[Packed], x: Array, extras: Array,
             queues = []
             for w, (values, hiddens) in zip(jax.tree.unflatten(structure, shared), delays, strict=True):
                 blank = zeros(ROWS, w.skip_now.shape[1], half)
-                hidden = leaky(
-                    products(blank, (value, w.first_now), (values[0], w.first_before), (z, w.first_extras))
-                )
+                hidden = leaky(products(blank, (value, w.first_now), (values[0], w.first_before), (z, w.first_extras)))
                 main = leaky(
-                    products(
-                        blank, (hidden, w.second_now), (hiddens[0], w.second_before), (z, w.second_extras)
-                    )
+                    products(blank, (hidden, w.second_now), (hiddens[0], w.second_before), (z, w.second_extras))
                 )
                 queues.append(([*values[1:], value], [*hiddens[1:], hidden]))
                 value = leaky(products(main, (value, w.skip_now), (z, w.skip_extras)))
@@ -131,9 +125,7 @@ def _run_group(group: Group, weights: Sequence[Packed], x: Array, extras: Array,
             for step in range(group.input_stages):
                 fetch(step, own * group.input_stages + step)
             plgpu.barrier_wait(weights_arrived)
-            empty = [
-                tuple([zeros(ROWS, n, half)] * 2**i for n in w.skip_now.shape) for i, w in enumerate(weights)
-            ]
+            empty = [tuple([zeros(ROWS, n, half)] * 2**i for n in w.skip_now.shape) for i, w in enumerate(weights)]
             lax.fori_loop(0 * phase, length, advance, empty)
             plgpu.wait_smem_to_gmem(0)
 
@@ -157,19 +149,12 @@ def _run_group(group: Group, weights: Sequence[Packed], x: Array, extras: Array,
 
 
 def fused_blocks(
-    packed: Sequence[Packed],
-    x: Float[Array, "time path 64"],
-    z: Float[Array, "time path"],
-    interpret: bool = False,
+    packed: Sequence[Packed], x: Float[Array, "time path 64"], z: Float[Array, "time path"], interpret: bool = False
 ) -> Float[Array, "time path 64"]:
     steps, paths = z.shape
-    x, z = (
-        jnp.pad(a.astype(jnp.float16), [(0, 0), (0, -paths % ROWS)] + [(0, 0)] * (a.ndim - 2)) for a in (x, z)
-    )
+    x, z = (jnp.pad(a.astype(jnp.float16), [(0, 0), (0, -paths % ROWS)] + [(0, 0)] * (a.ndim - 2)) for a in (x, z))
     z = lax.optimization_barrier(z)  # Or the noise would be drawn again for each column.
-    columns = jnp.stack(
-        [z, *(jnp.pad(z, [(2**k, 0), (0, 0)])[:steps] for k in range(_BLOCKS)), jnp.ones_like(z)]
-    )
+    columns = jnp.stack([z, *(jnp.pad(z, [(2**k, 0), (0, 0)])[:steps] for k in range(_BLOCKS)), jnp.ones_like(z)])
     # A product is the fastest way that XLA has to move the columns to the last axis.
     extras = jnp.einsum("ctp,ce->tpe", columns, jnp.eye(len(columns), _EXTRAS, dtype=jnp.float16))
     for group in GROUPS:

@@ -76,9 +76,7 @@ def pack(weights: Weights) -> Packed:
     )
 
 
-def fused_texture(
-    weights: Weights, noise: Noise, boost: Float[Array, "bar path"], interpret: bool = False
-) -> Block:
+def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"], interpret: bool = False) -> Block:
     packed: Packed = weights["kernel"]
     assets, count = len(weights["gains"]), len(noise.ids)
     rows, paths = _tiling(assets)
@@ -116,17 +114,13 @@ def fused_texture(
             for index, normals in enumerate(box_muller(*threefry(words, path, position))):
                 draws[index] = normals.astype(jnp.float16)
             plgpu.commit_smem()
-            shock, pulse, shared = (
-                products(zeros(height, BARS), (mixing.at[i], draws.at[i % 2])) for i in range(3)
-            )
+            shock, pulse, shared = (products(zeros(height, BARS), (mixing.at[i], draws.at[i % 2])) for i in range(3))
             plgpu.commit_smem()  # Every warp must have read the draws before any writes the next.
 
             shock = (shock + (boost - 1) * shared) * lax.rsqrt(1 + gains[5] * (boost * boost - 1))
             size = jnp.abs(shock) - MEAN_SIZE
             inputs = size.astype(jnp.float16), pulse.astype(jnp.float16)
-            hidden = leaky(products(embedding, (inputs[0], first.at[0]), (inputs[1], first.at[1]))).astype(
-                jnp.float16
-            )
+            hidden = leaky(products(embedding, (inputs[0], first.at[0]), (inputs[1], first.at[1]))).astype(jnp.float16)
             volatility, volume = (
                 products(
                     zeros(height, BARS),
@@ -151,10 +145,5 @@ def fused_texture(
             plgpu.Barrier(num_arrivals=4),
         ],
         **settings(interpret, approx_math=True),
-    )(
-        jnp.stack(noise.key(0)),
-        jnp.pad(noise.ids, spare),
-        jnp.pad(boost.T, [spare, (0, 0)], constant_values=1),
-        *packed,
-    )
+    )(jnp.stack(noise.key(0)), jnp.pad(noise.ids, spare), jnp.pad(boost.T, [spare, (0, 0)], constant_values=1), *packed)
     return Block(*made.reshape(2, -1, rows, BARS)[:, :count, :assets].transpose(0, 3, 2, 1))

@@ -59,16 +59,12 @@ class Scaling(NamedTuple):
         returns = real.returns / self.scale[slots]
         if real.volumes is None:
             return Series(returns, None)
-        levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[
-            slots
-        ]
+        levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[slots]
         return Series(returns, levels / jnp.where(self.spread > 0, self.spread, jnp.nan))
 
     def decode(self, features: Block, slots: Int[Array, "time #path"]) -> Block:
         # A lookup that is fused into the arithmetic stops it from being vectorised.
-        scale, centre = jax.lax.optimization_barrier(
-            [x[slots].swapaxes(1, 2) for x in (self.scale, self.centre)]
-        )
+        scale, centre = jax.lax.optimization_barrier([x[slots].swapaxes(1, 2) for x in (self.scale, self.centre)])
         still, spread, whole = (x[:, None] for x in (self.still, self.spread, self.whole))
         returns = features.returns * scale
         returns = jnp.where(jnp.abs(returns) < still, 0, returns)
@@ -105,9 +101,7 @@ def fit_scaling(bars: Bars, bars_per_day: int, kind: Features, ticks: bool, pric
             centre = _volume_profile(levels, bars) if kind == "seasonal" else flat * _mean(levels)
             spread = np.sqrt(_mean((levels - centre[bars.slots]) ** 2))
     spread = np.where(spread > 1e-6 * np.abs(centre).max(0), spread, 0)
-    return jax.tree.map(
-        lambda x: jnp.asarray(x, jnp.float32), Scaling(scale, still, centre, spread, whole, unit)
-    )  # type: ignore[arg-type]
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), Scaling(scale, still, centre, spread, whole, unit))  # type: ignore[arg-type]
 
 
 def _half_tick(sizes: Float[np.ndarray, " time"]) -> float:
@@ -124,9 +118,7 @@ def _by_day(values: Float[np.ndarray, "time asset"], bars: Bars) -> Float[np.nda
     return table
 
 
-def _volatility_profile(
-    sizes: Float[np.ndarray, "time asset"], bars: Bars
-) -> Float[np.ndarray, "slot asset"]:
+def _volatility_profile(sizes: Float[np.ndarray, "time asset"], bars: Bars) -> Float[np.ndarray, "slot asset"]:
     table = _by_day(sizes, bars)
     shape = np.ones(table.shape[1:])
     if table.shape[1] > 1:
@@ -154,9 +146,7 @@ def _across_assets(table: Float[np.ndarray, "day slot asset"]) -> Float[np.ndarr
     return np.where(np.isfinite(table).any(2), _mean(table, 2), np.nan)[..., None]
 
 
-def _curve(
-    table: Float[np.ndarray, "day slot asset"], width: int, neutral: float
-) -> Float[np.ndarray, "slot asset"]:
+def _curve(table: Float[np.ndarray, "day slot asset"], width: int, neutral: float) -> Float[np.ndarray, "slot asset"]:
     """The mean over days, smoothed over `width` bars of a 390-bar day, keeping spikes such as an auction."""
     count = np.isfinite(table).sum(0)
     raw = np.where(count > 0, _mean(table), neutral)

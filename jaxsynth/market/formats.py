@@ -44,10 +44,7 @@ def _as_text(symbol: str) -> str:
 
 def _for_csv(table: pa.Table) -> pa.Table:
     """Bars fall on whole seconds."""
-    fields = [
-        f.with_type(pa.timestamp("s", f.type.tz)) if pa.types.is_timestamp(f.type) else f
-        for f in table.schema
-    ]
+    fields = [f.with_type(pa.timestamp("s", f.type.tz)) if pa.types.is_timestamp(f.type) else f for f in table.schema]
     return table.cast(pa.schema(fields))
 
 
@@ -78,14 +75,8 @@ def write_table(chunks: Iterable[Paths], file: Path, csv: bool) -> None:
 
 def _dense(paths: Paths) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """The arrays that have a path axis, with the names of their axes."""
-    arrays = {
-        name: (("path", "time", "symbol"), getattr(paths, name)) for name in ("prices", "volumes", "returns")
-    }
-    found = {
-        **arrays,
-        "start_prices": (("path", "symbol"), paths.start_prices),
-        "path": (("path",), paths.ids),
-    }
+    arrays = {name: (("path", "time", "symbol"), getattr(paths, name)) for name in ("prices", "volumes", "returns")}
+    found = {**arrays, "start_prices": (("path", "symbol"), paths.start_prices), "path": (("path",), paths.ids)}
     if len(paths.timelines) > 1:
         found["origin_index"] = (("path",), paths.origin)
     return {name: pair for name, pair in found.items() if pair[1] is not None}
@@ -101,11 +92,7 @@ def create_zarr(store: Path, example: Paths, total: int) -> None:
     import zarr
 
     times = [t.tz_convert(None) if isinstance(t, pd.DatetimeIndex) and t.tz else t for t in example.timelines]
-    clock = (
-        {"time": times[0].to_numpy()}
-        if len(times) == 1
-        else {"timestamp": (("origin", "time"), np.stack(times))}
-    )
+    clock = {"time": times[0].to_numpy()} if len(times) == 1 else {"timestamp": (("origin", "time"), np.stack(times))}
     labels = xarray.Dataset(coords={"symbol": np.array(example.symbols, object), **clock})
     labels.to_zarr(store, mode="w", zarr_format=2, consolidated=False)
     group, size = zarr.open_group(store), min(zarr_chunk_paths(example.prices[0].size), total)

@@ -118,8 +118,7 @@ class Market:
             row = self.count_before(at)
         if not 0 < row < len(self):
             raise DataError(
-                f"Splitting at {at} leaves one side empty: {self.source} runs from "
-                f"{self.times[0]} to {self.times[-1]}."
+                f"Splitting at {at} leaves one side empty: {self.source} runs from {self.times[0]} to {self.times[-1]}."
             )
         return self[:row], self[row:]
 
@@ -140,9 +139,7 @@ class Market:
             "last": self.prices.apply(pd.Series.last_valid_index),
             "last price": self.prices.ffill().iloc[-1],
         }
-        return pd.DataFrame(
-            columns if self.volumes is None else {**columns, "median volume": self.volumes.median()}
-        )
+        return pd.DataFrame(columns if self.volumes is None else {**columns, "median volume": self.volumes.median()})
 
     def tail(self, bars: int) -> "Market":
         """The last bars. A symbol that is missing from the first of them takes its latest earlier price."""

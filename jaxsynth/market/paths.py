@@ -69,9 +69,7 @@ class Paths:
         count, length, width = prices.shape
         start = np.asarray(prices[:, 0] if start_prices is None else start_prices, np.float64)
         if start.shape not in ((width,), (count, width)):
-            raise DataError(
-                f"start_prices must have shape ({width},) or ({count}, {width}), not {start.shape}."
-            )
+            raise DataError(f"start_prices must have shape ({width},) or ({count}, {width}), not {start.shape}.")
         start = np.broadcast_to(start, (count, width))
         whole = np.concatenate([start[:, None], prices], 1)
         if not (np.isfinite(whole) & (whole > 0)).all():
@@ -79,16 +77,12 @@ class Paths:
         if volumes is not None:
             volumes = np.asarray(volumes, np.float64)
             if volumes.shape != prices.shape or not (np.isfinite(volumes) & (volumes >= 0)).all():
-                raise DataError(
-                    f"Volumes must be finite and not negative, with the prices' shape {prices.shape}."
-                )
+                raise DataError(f"Volumes must be finite and not negative, with the prices' shape {prices.shape}.")
         index = pd.RangeIndex(length) if times is None else pd.Index(times)
         index = index if pd.api.types.is_integer_dtype(index) else pd.DatetimeIndex(index)
         names = [f"S{i}" for i in range(width)] if symbols is None else [str(symbol) for symbol in symbols]
         if len(index) != length or len(set(names)) != len(names) or len(names) != width:
-            raise DataError(
-                f"Prices of shape {prices.shape} need {length} times and {width} distinct symbols."
-            )
+            raise DataError(f"Prices of shape {prices.shape} need {length} times and {width} distinct symbols.")
         returns = np.diff(np.log(whole), axis=1)
         return cls(prices, volumes, returns, start, names, np.arange(count), [index], np.zeros(count, int))
 
@@ -120,9 +114,7 @@ class Paths:
         arrays = {"prices": self.prices, "volumes": self.volumes, "returns": self.returns}
         variables = {name: (dims, x) for name, x in arrays.items() if x is not None}
         times = (
-            {"time": self.times.rename("time")}
-            if len(self.timelines) == 1
-            else {"timestamp": (dims[:2], self.times)}
+            {"time": self.times.rename("time")} if len(self.timelines) == 1 else {"timestamp": (dims[:2], self.times)}
         )
         return xarray.Dataset(
             {**variables, "start_prices": (("path", "symbol"), self.start_prices)},

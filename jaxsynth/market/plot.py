@@ -21,15 +21,10 @@ def literal(text: str) -> str:
 
 
 def plot_paths(
-    paths: Paths,
-    real: Market | None = None,
-    symbols: Sequence[str] | None = None,
-    figure: Figure | None = None,
+    paths: Paths, real: Market | None = None, symbols: Sequence[str] | None = None, figure: Figure | None = None
 ) -> Figure:
     """See `Paths.plot`. With several origins, the first is drawn. Closed hours take no room."""
-    symbols = (
-        paths.symbols[:3] if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
-    )
+    symbols = paths.symbols[:3] if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
     if unknown := [symbol for symbol in symbols if symbol not in paths.symbols]:
         raise JaxsynthError(f"The paths lack {listing(unknown)}; they have {listing(paths.symbols)}.")
     chosen = np.flatnonzero(paths.origin == paths.origin[0])[:2000]
@@ -52,9 +47,7 @@ def plot_paths(
         panels[0].plot(x, prices[:5].T, color=GENERATED, linewidth=0.6, alpha=0.8)[0].set_label("generated")
         panels[0].set_title(literal(symbol))
         if real is not None:
-            panels[0].plot(
-                real.prices[symbol].reindex(times).to_numpy(), color=REAL, linewidth=0.8, label="real"
-            )
+            panels[0].plot(real.prices[symbol].reindex(times).to_numpy(), color=REAL, linewidth=0.8, label="real")
         if paths.volumes is not None:
             if real is not None and real.volumes is not None:
                 panels[1].plot(real.volumes[symbol].reindex(times).to_numpy(), color=REAL, linewidth=0.3)

@@ -55,17 +55,19 @@ def read(
         parts = [tables.rows(tables.load(f), str(f), _stem(f), date_format) for f in _files(Path(source))]
     else:
         raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
-    if len({str(part["time"].dt.tz) for part in parts}) > 1:
+    if len({str(part["time"].dt.tz) for part, _ in parts}) > 1:
         raise DataError(f"The files of {label} are in different time zones.")
-    rows = pd.concat(parts, ignore_index=True)
+    rows = pd.concat([part for part, _ in parts], ignore_index=True)
+    present = list(rows["symbol"].unique())
     if symbols is not None:
         symbols = [symbols] if isinstance(symbols, str) else list(symbols)
-        present = rows["symbol"].unique()
         if missing := [symbol for symbol in symbols if symbol not in present]:
             raise DataError(f"{label} lacks {listing(missing)}; it has {listing(present)}.")
         rows = rows[rows["symbol"].isin(symbols)]
     market = _clean(rows, label, calendar, session, splits, quiet)
-    return market if symbols is None else market.select(symbols)
+    # Columns have an order that means something. Rows do not, and must not change the market.
+    order = symbols or (sorted(present) if any(long for _, long in parts) else present)
+    return market.select([symbol for symbol in order if symbol in market.prices])
 
 
 def from_arrays(
@@ -81,15 +83,11 @@ def from_arrays(
     index = pd.RangeIndex(length) if times is None else pd.DatetimeIndex(times).as_unit("us")
     if len(index) != length or index.hasnans:
         raise DataError(f"The prices have {length} rows, which need as many times.")
-    rows = pd.DataFrame(
-        {"time": index[np.tile(np.arange(length), width)], "symbol": np.repeat(names, length)}
-    )
+    rows = pd.DataFrame({"time": index[np.tile(np.arange(length), width)], "symbol": np.repeat(names, length)})
     for field, values in (("price", prices), ("volume", volumes)):
         if values is not None:
             table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
-            rows[field] = np.concatenate(
-                [tables.numbers(table[n], "the array", field == "price") for n in names]
-            )
+            rows[field] = np.concatenate([tables.numbers(table[n], "the array", field == "price") for n in names])
     return _clean(rows, "the array", None, None, "auto", False)
 
 
@@ -128,19 +126,12 @@ def _files(path: Path) -> list[Path]:
     else:
         files = [Path(name) for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]
     if not files:
-        raise FileNotFoundError(
-            f"{path} has no CSV or Parquet files." if path.is_dir() else f"No such file: {path}"
-        )
+        raise FileNotFoundError(f"{path} has no CSV or Parquet files." if path.is_dir() else f"No such file: {path}")
     return sorted(files)
 
 
 def _clean(
-    rows: pd.DataFrame,
-    source: str,
-    calendar: str | None,
-    session: Session | None,
-    splits: Splits,
-    quiet: bool,
+    rows: pd.DataFrame, source: str, calendar: str | None, session: Session | None, splits: Splits, quiet: bool
 ) -> Market:
     """Apply every repair in turn, and tell the user once."""
     made: list[Repair] = []

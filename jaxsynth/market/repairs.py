@@ -99,9 +99,7 @@ def blank_filled_bars(market: Market, made: list[Repair]) -> Market:
     if not filled.any():
         return market
     symbols = listing(np.array(market.symbols)[filled.any(0)])
-    made.append(
-        Repair("filled-in bars", int(filled.sum()), f"long runs of one price in {symbols}; read as missing")
-    )
+    made.append(Repair("filled-in bars", int(filled.sum()), f"long runs of one price in {symbols}; read as missing"))
     return _blank(market, filled)
 
 
@@ -139,14 +137,9 @@ def count_gaps(market: Market, made: list[Repair]) -> None:
     position = day * market.session.bars_per_day + slots
     seen = market.prices.notna().to_numpy()
     first, last = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0)
-    for kind, rows, odd in (
-        ("late listings", first, day[first] > 0),
-        ("early ends", last, day[last] < day[-1]),
-    ):
+    for kind, rows, odd in (("late listings", first, day[first] > 0), ("early ends", last, day[last] < day[-1])):
         if odd.any():
             cases = [f"{market.symbols[i]} at {market.times[rows[i]]}" for i in np.flatnonzero(odd)]
-            made.append(
-                Repair(kind, len(cases), f"{listing(cases, 5)}; the other symbols keep all their bars")
-            )
+            made.append(Repair(kind, len(cases), f"{listing(cases, 5)}; the other symbols keep all their bars"))
     if missing := int((position[last] - position[first] + 1 - seen.sum(0)).sum()):
         made.append(Repair("missing bars", missing, "gaps, halts and short days; left out of training"))

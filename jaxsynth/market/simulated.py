@@ -26,9 +26,7 @@ def simulated_market(stocks: int = 30, days: int = 60, seed: int = 0, bars_per_d
         common = rng.standard_normal((length, 1 + len(_SECTORS)))
         own = rng.standard_normal((length, stocks))
         return (
-            market**0.5 * common[:, :1]
-            + industry**0.5 * common[:, 1 + sector]
-            + (1 - market - industry) ** 0.5 * own
+            market**0.5 * common[:, :1] + industry**0.5 * common[:, 1 + sector] + (1 - market - industry) ** 0.5 * own
         )
 
     def persistent(bars: float) -> np.ndarray:
@@ -44,13 +42,7 @@ def simulated_market(stocks: int = 30, days: int = 60, seed: int = 0, bars_per_d
     daily = rng.uniform(0.008, 0.016, stocks)
     returns = daily / bars_per_day**0.5 * curve * np.exp(activity + 0.3 * pulse) * shared(0.3, 0.25)
     if bars_per_day > 1:
-        gaps = (
-            0.4
-            * daily
-            * np.exp(activity)
-            * shared(0.45, 0.2)
-            / np.sqrt(rng.chisquare(5, (length, stocks)) / 5)
-        )
+        gaps = 0.4 * daily * np.exp(activity) * shared(0.45, 0.2) / np.sqrt(rng.chisquare(5, (length, stocks)) / 5)
         returns[slots == 0] = gaps[slots == 0]
     shape = 1.2 * np.exp(-10 * elapsed) + 1.4 * elapsed**8
     level = rng.uniform(14, 16, stocks) - np.log(bars_per_day)
@@ -61,6 +53,4 @@ def simulated_market(stocks: int = 30, days: int = 60, seed: int = 0, bars_per_d
         times += pd.to_timedelta(570 + slots * (390 // bars_per_day), "min")
     symbols = [f"SIM_{_SECTORS[s]}{i // len(_SECTORS) + 1}" for i, s in enumerate(sector)]
     prices = rng.uniform(30, 300, stocks) * np.exp(returns.cumsum(0))
-    return replace(
-        Market.from_array(prices, volumes, symbols=symbols, times=times), source="the simulated market"
-    )
+    return replace(Market.from_array(prices, volumes, symbols=symbols, times=times), source="the simulated market")

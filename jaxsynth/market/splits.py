@@ -23,9 +23,7 @@ def adjust_splits(market: Market, splits: Splits, made: list[Repair]) -> Market:
     """Restate earlier prices and volumes in the shares that trade after each split."""
     if isinstance(splits, str):
         if splits not in ("auto", "none"):
-            raise DataError(
-                f"splits must be 'auto', 'none' or a list of (symbol, date, ratio), not {splits!r}."
-            )
+            raise DataError(f"splits must be 'auto', 'none' or a list of (symbol, date, ratio), not {splits!r}.")
         found, doubtful = _find(market) if splits == "auto" else ([], [])
     else:
         found, doubtful = [_named(market, *split) for split in splits], []
@@ -42,13 +40,9 @@ def adjust_splits(market: Market, splits: Splits, made: list[Repair]) -> Market:
             if volumes is not None:
                 earlier = volumes.iloc[:row, column]
                 whole = (earlier.dropna() % 1 == 0).all()
-                volumes.iloc[:row, column] = (
-                    (earlier * volume_ratio).round() if whole else earlier * volume_ratio
-                )
+                volumes.iloc[:row, column] = (earlier * volume_ratio).round() if whole else earlier * volume_ratio
         market = replace(market, prices=prices, volumes=volumes)
-        made.append(
-            Repair("splits", len(found), f"{listing((describe(*s[:3]) for s in found), 50)}; adjusted")
-        )
+        made.append(Repair("splits", len(found), f"{listing((describe(*s[:3]) for s in found), 50)}; adjusted"))
     if doubtful:
         detail = (
             f"{listing((describe(*s) for s in doubtful), 50)} could be splits or real moves. Prices are unchanged, "
@@ -108,9 +102,7 @@ def _judge(
 
     def around(values: Float[np.ndarray, " day"]) -> tuple[float, float]:
         sides = values[max(day - _DAYS_BEFORE, 0) : day], values[day + 1 : day + 1 + _DAYS_AFTER]
-        before, after = (
-            pd.Series(side).median() if np.isfinite(side).sum() >= 3 else np.nan for side in sides
-        )
+        before, after = (pd.Series(side).median() if np.isfinite(side).sum() >= 3 else np.nan for side in sides)
         return before, after
 
     ratio = float(_RATIOS[np.abs(move + np.log(_RATIOS)).argmin()])

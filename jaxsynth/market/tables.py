@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +41,16 @@ def load(path: Path) -> pd.DataFrame:
     try:
         if path.suffix.lower() in PARQUET:
             return pd.read_parquet(path)
-        header = pd.read_csv(path, header=None, nrows=1, dtype=str, keep_default_na=False).iloc[0]
+        # The separator is the one that cuts the header into the most names.
+        first_row = partial(pd.read_csv, path, header=None, nrows=1, dtype=str, keep_default_na=False)
+        separator, header = max(((s, first_row(sep=s).iloc[0]) for s in ",;\t"), key=lambda pair: len(pair[1]))
         if len(twice := header[header.duplicated() & (header != "")]):
             raise DataError(f"{path} has more than one column named {listing(twice)}.")
         symbol = _find(header, "symbol")
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             return pd.read_csv(
                 path,
+                sep=separator,
                 dtype={symbol: str},
                 keep_default_na=False,
                 na_values={name: [""] if name == symbol else _EMPTY for name in header},
@@ -59,8 +63,11 @@ def load(path: Path) -> pd.DataFrame:
         raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
 
 
-def rows(table: pd.DataFrame, source: str, name: str, date_format: str | None) -> pd.DataFrame:
-    """Columns `time`, `symbol`, `price` and perhaps `volume`. A lone series gets the symbol `name`."""
+def rows(table: pd.DataFrame, source: str, name: str, date_format: str | None) -> tuple[pd.DataFrame, bool]:
+    """Columns `time`, `symbol`, `price` and perhaps `volume`. And whether the table was long.
+
+    A lone series gets the symbol `name`.
+    """
     table = _with_flat_labels(table)
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()]
@@ -89,7 +96,7 @@ def rows(table: pd.DataFrame, source: str, name: str, date_format: str | None) -
         symbols = label if symbol is None else table[symbol].astype(str).str.strip()
         part = pd.DataFrame({"time": times, "symbol": symbols, "price": numbers(table[price], source, True)})
         parts.append(part if volume is None else part.assign(volume=numbers(table[volume], source, False)))
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(parts, ignore_index=True), symbol is not None
 
 
 def _with_flat_labels(table: pd.DataFrame) -> pd.DataFrame:
@@ -118,9 +125,7 @@ def _series(columns: pd.Index, long: bool, source: str, name: str) -> dict[str, 
         return {s: (g[_find(g, "price")], g.get(_find(g, "volume"))) for s, g in groups.items()}
     # LOW and OPEN are tickers too, so one such name among others does not make a table of fields.
     if long or groups or plain <= fields or "volume" in plain or {"high", "low"} <= plain:
-        raise DataError(
-            f"{source} has no price column. Name one 'close' or 'price'; it has {listing(columns)}."
-        )
+        raise DataError(f"{source} has no price column. Name one 'close' or 'price'; it has {listing(columns)}.")
     return {str(column).strip(): (column, None) for column in columns}
 
 

@@ -25,9 +25,7 @@ def _check_destination(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in _BYTES_A_ROW:
         raise JaxsynthError(f"Cannot tell the format of {path}. End the name in .parquet, .csv or .zarr.")
     # Only a folder that this module could have written is ever replaced.
-    ours = path.is_dir() and (
-        (path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir())
-    )
+    ours = path.is_dir() and ((path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir()))
     check_writable(path, overwrite, folder=ours)
 
 
@@ -40,9 +38,7 @@ def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: boo
         return
     if record.exists() and overwrite:
         shutil.rmtree(work)
-    elif work.exists() and (
-        work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())
-    ):
+    elif work.exists() and (work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())):
         raise FileExistsError(
             f"{work} holds an unfinished job. Continue it with --resume, or restart with --overwrite."
         )
@@ -76,16 +72,16 @@ def write(
         finished.mkdir(exist_ok=True)
         for leftover in finished.glob(".*"):  # What a kill left of a part.
             shutil.rmtree(leftover)
-        files = {first: finished / f"part-{first:010d}{ending}" for first in range(0, total, part)}
-        missing = {first: min(first + part, total) for first, file in files.items() if not file.exists()}
-        needed = sum(last - first for first, last in missing.items()) * rows_per_path * _BYTES_A_ROW[ending]
+        done = {int(file.stem.removeprefix("part-")) for file in finished.iterdir()}
+        needed = (total - len(done) * part) * rows_per_path * _BYTES_A_ROW[ending]
         if needed > (free := shutil.disk_usage(work).free):
             raise JaxsynthError(
                 f"{path} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of disk is free. "
                 "Write fewer paths, or reduce them on the device with Model.map."
             )
-        for first, last in missing.items():
-            with atomic(files[first], False) as scratch:
+        for first in (first for first in range(0, total, part) if first not in done):
+            last = min(first + part, total)
+            with atomic(finished / f"part-{first:010d}{ending}", False) as scratch:
                 if ending == ".zarr":
                     _fill(store, chunks(first, last), first, total)
                     scratch.touch()
@@ -95,7 +91,7 @@ def write(
         if not any(finished.glob("part-*")):
             shutil.rmtree(work)
         raise
-    result = store if ending == ".zarr" else files[0] if len(files) == 1 else finished
+    result = store if ending == ".zarr" else next(finished.iterdir()) if total <= part else finished
     _check_destination(path, overwrite)
     if path.is_dir() or (path.exists() and result.is_dir()):
         path.rename(work / "replaced")

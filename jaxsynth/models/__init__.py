@@ -1,18 +1,16 @@
 """The generative methods. Each is networks, losses, one training step and one generation step."""
 
 from jaxsynth.errors import JaxsynthError, listing
+from jaxsynth.models.bootstrap import Bootstrap
 from jaxsynth.models.comets import Comets
 from jaxsynth.models.comets_sv import CometsSV
-from jaxsynth.models.bootstrap import Bootstrap
 from jaxsynth.models.garch import Garch
 from jaxsynth.models.gbm import GBM
 from jaxsynth.models.protocol import Layout, Method, Trained, Window
 
 __all__ = ["Layout", "Method", "Trained", "Window", "find", "register"]
 
-_METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (CometsSV, Comets, Garch, Bootstrap, GBM)
-}
+_METHODS: dict[str, type[Method]] = {method.name: method for method in (CometsSV, Comets, Garch, Bootstrap, GBM)}
 
 
 def register(method: type[Method]) -> type[Method]:

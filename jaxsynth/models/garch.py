@@ -53,9 +53,7 @@ def fit_arma(u: Values) -> tuple[Float[np.ndarray, " 2"], Values]:
 
     if not len(u):
         return np.zeros(2), u
-    free = minimize(
-        lambda w: (errors(np.tanh(w)) ** 2).mean(), [2.0, -1.0], method="L-BFGS-B", bounds=[(-5, 5)] * 2
-    ).x
+    free = minimize(lambda w: (errors(np.tanh(w)) ** 2).mean(), [2.0, -1.0], method="L-BFGS-B", bounds=[(-5, 5)] * 2).x
     return np.tanh(free), errors(np.tanh(free))
 
 
@@ -86,10 +84,7 @@ class Garch(Method):
     def prepare(self, real: Window) -> PyTree:
         params = {}
         traded = np.isfinite(real.series.returns).any(1)
-        for name, values, fit in (
-            ("garch", real.series.returns, fit_garch),
-            ("arma", real.series.volumes, fit_arma),
-        ):
+        for name, values, fit in (("garch", real.series.returns, fit_garch), ("arma", real.series.volumes, fit_arma)):
             if values is None:
                 continue
             residuals, weights = np.array(values), []
@@ -100,10 +95,7 @@ class Garch(Method):
             shocks = completed(residuals[traded])
             # Residuals of any other variance would change the persistence, and could make paths explode.
             shocks /= shocks.std(0, dtype=np.float64) if name == "garch" else 1
-            params[name] = {
-                "weights": jnp.asarray(np.stack(weights, 1), jnp.float32),
-                "shocks": jnp.asarray(shocks),
-            }
+            params[name] = {"weights": jnp.asarray(np.stack(weights, 1), jnp.float32), "shocks": jnp.asarray(shocks)}
         return params
 
     def _next(self, params: PyTree, expected: Expected, x: Array, u: Array | None) -> Expected:
@@ -118,14 +110,10 @@ class Garch(Method):
         def step(expected: Expected, bar: PyTree) -> tuple[Expected, None]:
             x, u = (None if value is None else value[:, None] for value in bar)
             pairs = zip(self._next(params, expected, x, u), expected, strict=True)  # type: ignore[arg-type]
-            return Expected(
-                *(None if new is None else jnp.where(jnp.isnan(new), old, new) for new, old in pairs)
-            ), None  # type: ignore[arg-type]
+            return Expected(*(None if new is None else jnp.where(jnp.isnan(new), old, new) for new, old in pairs)), None  # type: ignore[arg-type]
 
         usual = jnp.ones((self.layout.assets, 1))
-        last = lax.scan(
-            step, Expected(1.8 * usual, 0 * usual if self.layout.volumes else None), history.series
-        )[0]
+        last = lax.scan(step, Expected(1.8 * usual, 0 * usual if self.layout.volumes else None), history.series)[0]
         return Expected(last.variance[:, 0], None if last.volume is None else last.volume[:, 0])
 
     def advance(self, params: PyTree, carry: Expected, noise: Noise, clock: Clock) -> tuple[Expected, Block]:

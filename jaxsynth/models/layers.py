@@ -11,9 +11,7 @@ def leaky(x: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.where(x > 0, x, 0.2 * x)  # Faster than `maximum`, which must look for NaN.
 
 
-def mix(
-    mixing: Float[Array, "asset asset"], z: Float[Array, "asset time path"]
-) -> Float[Array, "time asset path"]:
+def mix(mixing: Float[Array, "asset asset"], z: Float[Array, "asset time path"]) -> Float[Array, "time asset path"]:
     """Correlate independent noise across assets, in one matrix product."""
     return (mixing @ z.reshape(len(z), -1)).reshape(z.shape).swapaxes(0, 1)
 

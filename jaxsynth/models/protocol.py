@@ -54,9 +54,7 @@ class Window(NamedTuple):
 
     def take(self, starts: Int[Array, " batch"], length: int) -> "Window":
         """A batch of shorter windows, cut on the device."""
-        return jax.tree.map(
-            lambda x: jax.vmap(lambda i: lax.dynamic_slice_in_dim(x, i, length))(starts), self
-        )
+        return jax.tree.map(lambda x: jax.vmap(lambda i: lax.dynamic_slice_in_dim(x, i, length))(starts), self)
 
 
 def block_by_block(
@@ -71,7 +69,7 @@ def block_by_block(
     With `blocks`, it stops after that many and leaves the rest undefined. That count may change without
     recompiling, but rules out `grad`.
     """
-    inputs = jax.tree.map(lambda x: jnp.reshape(x, (-1, block, *x.shape[1:])), inputs)
+    inputs = jax.tree.map(lambda x: jnp.asarray(x).reshape(-1, block, *x.shape[1:]), inputs)
     count, step = len(jax.tree.leaves(inputs)[0]), jax.jit(step)
 
     def one(state: PyTree, index: Array) -> tuple[PyTree, PyTree]:
@@ -79,14 +77,10 @@ def block_by_block(
 
     def body(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         state, made = one(carry[0], index)
-        return state, jax.tree.map(
-            lambda whole, x: lax.dynamic_update_index_in_dim(whole, x, index, 0), carry[1], made
-        )
+        return state, jax.tree.map(lambda whole, x: lax.dynamic_update_index_in_dim(whole, x, index, 0), carry[1], made)
 
     blank: Any = jnp.zeros if blocks is None else lax.empty
-    empty = jax.tree.map(
-        lambda x: blank((count, *x.shape), x.dtype), jax.eval_shape(one, state, jnp.int32(0))[1]
-    )
+    empty = jax.tree.map(lambda x: blank((count, *x.shape), x.dtype), jax.eval_shape(one, state, jnp.int32(0))[1])
     state, made = lax.fori_loop(0, count if blocks is None else blocks, body, (state, empty))
     return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), made)
 
@@ -113,9 +107,7 @@ class Method(ABC):
             value = getattr(self, option.name)
             if type(option.default) is int:
                 object.__setattr__(self, option.name, whole_number(option.name, value))
-            elif type(option.default) is float and not (
-                isinstance(value, int | float) and 0 <= value < jnp.inf
-            ):
+            elif type(option.default) is float and not (isinstance(value, int | float) and 0 <= value < jnp.inf):
                 raise JaxsynthError(f"{option.name} must be a number of at least 0, not {value!r}.")
 
     @classmethod
@@ -204,12 +196,12 @@ class Method(ABC):
         return lax.map(one, ends)
 
     def free_run(
-        self, params: PyTree, carries: PyTree, noise: Noise, slots: Int[Array, " path"], bars: int
-    ) -> Series:
-        """One path from each of the results of `starts`. `slots` is the time of its first bar."""
+        self, params: PyTree, carry: PyTree, noise: Noise, slots: Int[Array, " #path"], bars: int
+    ) -> tuple[PyTree, Series]:
+        """`unroll` on the session's own clock, path first. `slots` is the time of the first bar."""
         clock = (slots + jnp.arange(-(-bars // self.block) * self.block)[:, None]) % self.layout.bars_per_day
-        block = self.unroll(params, self.spread(carries, jnp.arange(len(slots))), noise, clock)[1]
-        return jax.tree.map(lambda x: x[:bars], block).by_path()
+        carry, block = self.unroll(params, carry, noise, clock)
+        return carry, jax.tree.map(lambda x: x[:bars], block).by_path()
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,7 @@ class Starts(NamedTuple):
     validation: Int[Array, " held"]
 
 
-def choose_starts(
-    observed: Bool[np.ndarray, " time"], past: int, future: int, sequence: int | None = None
-) -> Starts:
+def choose_starts(observed: Bool[np.ndarray, " time"], past: int, future: int, sequence: int | None = None) -> Starts:
     """Where the futures of windows may start.
 
     One stretch in eight is held out, spread over the whole period so that no regime is lost to training.

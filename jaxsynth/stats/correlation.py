@@ -5,9 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 
-def pearson(
-    x: Float[Array, "*batch time series"], floor: float = 1e-6
-) -> Float[Array, "*batch series series"]:
+def pearson(x: Float[Array, "*batch time series"], floor: float = 1e-6) -> Float[Array, "*batch series series"]:
     """Differentiable correlations of complete data. `floor` keeps a constant series finite."""
     x = x - x.mean(-2, keepdims=True)
     x = x / jnp.sqrt((x**2).mean(-2, keepdims=True) + floor)
@@ -38,9 +36,7 @@ def mixing(correlation: Float[np.ndarray, "series series"]) -> Float[np.ndarray,
     matrix = np.array(correlation, np.float64)
     off_diagonal = ~np.eye(len(matrix), dtype=bool)
     known = matrix[off_diagonal & np.isfinite(matrix)]
-    matrix = np.where(
-        off_diagonal, np.where(np.isfinite(matrix), matrix, known.mean() if len(known) else 0), 1
-    )
+    matrix = np.where(off_diagonal, np.where(np.isfinite(matrix), matrix, known.mean() if len(known) else 0), 1)
     values, vectors = np.linalg.eigh(matrix)
     factor = np.linalg.cholesky((vectors * np.maximum(values, 1e-4)) @ vectors.T)
     return (factor / np.linalg.norm(factor, axis=1, keepdims=True)).astype(np.float32)

@@ -47,6 +47,12 @@ class Stretch(NamedTuple):
     slots: Int[np.ndarray, " time"]
 
 
+def stretch_bars(total: int, bars_per_day: int) -> int:
+    """24 days or 250 bars, whichever is more, but at most a third of the data."""
+    days = min(max(24, -(-250 // bars_per_day)), max(total // bars_per_day // 3, 1))
+    return days * bars_per_day
+
+
 def paired(assets: int) -> Int[np.ndarray, " chosen"]:
     """The assets whose pairs are measured: all, or 40 evenly spread."""
     return np.unique(np.linspace(0, assets - 1, min(assets, _MOST_PAIRED)).round().astype(int))
@@ -97,9 +103,7 @@ def stylized_facts(stretch: Stretch, bars_per_day: int) -> Statistics:
             daily = np.log(mean(days**2, 1) + _TINY**2) / 2
             found["daily volatility spread"] = spread(daily)
             found["daily volatility memory"] = autocorrelation(daily, [1])
-            found["daily volatility autocorrelation"] = autocorrelation(
-                daily, DAILY_LAGS[: max(len(days) - 3, 1)]
-            )
+            found["daily volatility autocorrelation"] = autocorrelation(daily, DAILY_LAGS[: max(len(days) - 3, 1)])
     if stretch.volumes is not None:
         v = np.log1p(stretch.volumes)
         found["volume memory"] = autocorrelation(v, memory_lags)

@@ -48,15 +48,11 @@ def autocorrelation(x: np.ndarray, lags: Sequence[int]) -> Float[np.ndarray, "la
 
 def rolling_sum(x: Float[np.ndarray, "time series"], bars: int) -> Float[np.ndarray, "window series"]:
     """Overlapping sums; NaN where any bar is missing."""
-    totals, gaps = (
-        np.cumsum(np.pad(z, [(1, 0), (0, 0)]), 0, np.float64) for z in (np.nan_to_num(x), np.isnan(x))
-    )
+    totals, gaps = (np.cumsum(np.pad(z, [(1, 0), (0, 0)]), 0, np.float64) for z in (np.nan_to_num(x), np.isnan(x)))
     return np.where(gaps[bars:] == gaps[:-bars], totals[bars:] - totals[:-bars], np.nan)
 
 
-def wasserstein(
-    a: Float[np.ndarray, "a series"], b: Float[np.ndarray, "b series"]
-) -> Float[np.ndarray, " series"]:
+def wasserstein(a: Float[np.ndarray, "a series"], b: Float[np.ndarray, "b series"]) -> Float[np.ndarray, " series"]:
     """The 1-Wasserstein distance between two samples, from 200 of their quantiles."""
 
     def steps(x: np.ndarray) -> np.ndarray:

@@ -103,10 +103,7 @@ class Comets(Trained):
     @property
     def generator(self) -> Generator:
         return Generator(
-            self.layout,
-            self.future,
-            self.dropout,
-            jnp.dtype("float16" if self.backend == "fused" else self.backend),
+            self.layout, self.future, self.dropout, jnp.dtype("float16" if self.backend == "fused" else self.backend)
         )
 
     @property
@@ -144,16 +141,12 @@ class Comets(Trained):
 
         def power_iteration(_: Array, spectral: PyTree) -> PyTree:
             variables = {"params": critic["params"], "batch_stats": spectral}
-            updated = self.critic_network.apply(
-                variables, past, future, window.slots, mutable=["batch_stats"]
-            )
+            updated = self.critic_network.apply(variables, past, future, window.slots, mutable=["batch_stats"])
             return updated[1]["batch_stats"]
 
         # Flax's first estimate of each spectral norm is far too small.
         spectral = lax.fori_loop(0, 15, power_iteration, critic["batch_stats"])
-        optimisers = [
-            o.init(p) for o, p in zip(self._optimisers(), (generator, critic["params"]), strict=True)
-        ]
+        optimisers = [o.init(p) for o, p in zip(self._optimisers(), (generator, critic["params"]), strict=True)]
         return State(generator, critic["params"], spectral, *optimisers)
 
     def batch(self, key: PRNGKeyArray, data: Data) -> Window:
@@ -162,9 +155,7 @@ class Comets(Trained):
         windows = self._windows(data, draw(key, data.starts.training, self.batch_size * updates))
         return jax.tree.map(lambda x: x.reshape(self.batch_size, updates, *x.shape[1:]), windows)
 
-    def _real_and_fake(
-        self, generator: PyTree, window: Window, key: PRNGKeyArray, train: bool
-    ) -> list[Array]:
+    def _real_and_fake(self, generator: PyTree, window: Window, key: PRNGKeyArray, train: bool) -> list[Array]:
         """The past, the real future and a generated one. What is missing from one is zero in both futures."""
         noise_key, dropout_key = jax.random.split(key)
         past, future = jnp.split(self._channels(window.series), [self.past], 1)
@@ -234,8 +225,9 @@ class Comets(Trained):
             "drift": jnp.zeros(self.layout.assets),
         }
         starts = spaced(data.starts.training, 64)
-        carries, run = self.starts(params, data.real, starts), jax.jit(self.free_run, static_argnums=4)
-        paths = run(params, carries, Noise.drawn(key, len(starts)), data.real.slots[starts], 24 * self.future)
+        carry = self.spread(self.starts(params, data.real, starts), jnp.arange(len(starts)))
+        run = jax.jit(self.free_run, static_argnums=4)
+        _, paths = run(params, carry, Noise.drawn(key, len(starts)), data.real.slots[starts], 24 * self.future)
         return {**params, "drift": paths.returns.mean((0, 1))}
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
@@ -255,9 +247,7 @@ class Comets(Trained):
     def spread(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
         """The past stays in the form that the products take, from block to block."""
         spare = self._width - carries.shape[-1]
-        return super().spread(
-            jnp.pad(carries.astype(self.generator.dtype), [(0, 0), (0, 0), (0, spare)]), origins
-        )
+        return super().spread(jnp.pad(carries.astype(self.generator.dtype), [(0, 0), (0, 0), (0, spare)]), origins)
 
     def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
         return jnp.nan_to_num(self._channels(history.series))

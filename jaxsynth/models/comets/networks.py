@@ -108,9 +108,7 @@ class Generator(nn.Module):
             kernel.astype(self.dtype),
             lax.optimization_barrier(_operand(x.reshape(-1, channels), self.dtype)).reshape(steps, -1),
         )
-        y = (jnp.dot(*operands, preferred_element_type=jnp.float32) + bias).reshape(
-            self.future, paths, channels
-        )
+        y = (jnp.dot(*operands, preferred_element_type=jnp.float32) + bias).reshape(self.future, paths, channels)
         return jnp.where(jnp.arange(channels) < self.layout.assets, y, jnp.tanh(y))  # Volumes are bounded.
 
 

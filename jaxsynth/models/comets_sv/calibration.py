@@ -1,11 +1,10 @@
-"""The last step of training: small corrections, so that free-running paths keep the data's levels and correlations.
+"""The last step of training: small corrections that make free-running paths keep the data's levels and correlations.
 
 Training looks one patch ahead. A rollout feeds on itself, and magnifies a bias of a fraction of a percent
-into a visible drift. So paths are run from starts spread over the training data, compared with the real
-bars that followed, and the forecast's intercepts and the shocks' correlations are moved by the difference.
+into a visible drift. So paths are run for months, compared with stretches of the training data, and the
+forecast's intercepts and the shocks' correlations are moved by the difference.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,10 +18,11 @@ from jaxsynth.market.features import Scaling, Series
 from jaxsynth.models.protocol import Method, Window
 from jaxsynth.noise import Noise
 from jaxsynth.stats.correlation import mixing
+from jaxsynth.stats.facts import stretch_bars
 
-ROUNDS = 14
-_PATHS = 16
-_VALUES_A_ROUND = 2e7
+ROUNDS = 12
+_STRETCHES = 6
+_VALUES_A_ROUND = 5e7
 _NUDGE = 0.002
 
 
@@ -62,21 +62,21 @@ def _shortfall(
     params: PyTree,
     real: Window,
     scaling: Scaling,
-    starts: Int[Array, "group path"],
+    starts: Int[Array, "stretch path"],
     carries: PyTree,
     key: PRNGKeyArray,
 ) -> Summary:
-    """Real stretches less generated ones."""
-    params = method.pack(params)
+    """Real stretches less generated ones. Each path runs on through all its stretches."""
+    params, paths = method.pack(params), starts.shape[1]
 
-    def group(inputs: tuple[Array, PyTree, PRNGKeyArray]) -> tuple[Summary, Summary]:
-        starts, carries, key = inputs
-        like = real.take(starts, bars)
-        paths = method.free_run(params, carries, Noise.drawn(key, len(starts)), like.slots[:, 0], bars)
-        (wanted, counts), (got, _) = (_summarise(series, like, scaling) for series in (like.series, paths))
-        return jax.tree.map(jnp.subtract, wanted, got), counts
+    def stretch(carry: PyTree, inputs: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, tuple[Summary, Summary]]:
+        like = real.take(inputs[0], bars)
+        carry, made = method.free_run(params, carry, Noise.drawn(inputs[1], paths), like.slots[:1, 0], bars)
+        (wanted, counts), (got, _) = (_summarise(series, like, scaling) for series in (like.series, made))
+        return carry, (jax.tree.map(jnp.subtract, wanted, got), counts)
 
-    errors, counts = lax.map(group, (starts, carries, jax.random.split(key, len(starts))))
+    first = method.spread(carries, jnp.arange(paths))
+    errors, counts = lax.scan(stretch, first, (starts, jax.random.split(key, len(starts))))[1]
     return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts)
 
 
@@ -94,24 +94,20 @@ def _corrected(params: PyTree, bias: np.ndarray, correlations: np.ndarray | None
 
 def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
     """Stochastic approximation: every round has fresh noise, and later rounds take smaller steps."""
-    assets, total = method.layout.assets, len(real.slots)
-    bars = min(max(24 * method.layout.bars_per_day, 250), total // 3)
-    groups = int(np.clip(_VALUES_A_ROUND / (_PATHS * bars * max(assets, 4)), 1, 32))
-    starts = np.linspace(min(method.layout.bars_per_day, bars), total - bars, groups * _PATHS).astype(
-        np.int32
-    )
-    carries = jax.tree.map(
-        lambda x: x.reshape(groups, _PATHS, *x.shape[1:]), method.starts(params, real, starts)
-    )
+    assets, day, total = method.layout.assets, method.layout.bars_per_day, len(real.slots)
+    bars = stretch_bars(total, day)
+    paths = 2 ** int(np.clip(np.log2(_VALUES_A_ROUND / (_STRETCHES * bars * assets)), 2, 7))
+    # Every stretch starts at the same time of day, so all paths share one clock.
+    starts = day * np.linspace(1, (total - bars) // day, _STRETCHES * paths).round().astype(np.int32)
+    starts = starts.reshape(paths, _STRETCHES).T
+    carries = method.starts(params, real, starts[0])
     compiled = jax.jit(
         _shortfall, static_argnums=(0, 1), compiler_options=hardware.compiler_options(jax.local_devices()[0])
     )
-    run = partial(
-        compiled, method, bars, real=real, scaling=scaling, starts=starts.reshape(groups, -1), carries=carries
-    )
 
     def shortfall(params: PyTree, round_: int) -> Summary:
-        return jax.device_get(run(jax.device_get(params), key=jax.random.fold_in(key, round_)))
+        inputs = jax.device_get(params), real, scaling, starts, carries, jax.random.fold_in(key, round_)
+        return jax.device_get(compiled(method, bars, *inputs))
 
     # How far the levels move with the intercepts: for all assets together, and for one against the rest.
     errors = shortfall(params, 0)
@@ -126,9 +122,7 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
         common = errors.levels.mean(1, keepdims=True)
         step = 0.9 / max(round_ - 3, 1)
         params = _corrected(
-            params,
-            step * (common / together + (errors.levels - common) / apart),
-            1.3 * step * errors.correlations,
+            params, step * (common / together + (errors.levels - common) / apart), 1.3 * step * errors.correlations
         )
         if round_ < ROUNDS:
             errors = shortfall(params, round_)

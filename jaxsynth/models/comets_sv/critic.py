@@ -21,9 +21,7 @@ class Critic(nn.Module):
         self, bars: Float[Array, "series asset batch time"], slots: Int[Array, " batch"]
     ) -> Float[Array, " batch"]:
         series, assets, batch, steps = bars.shape
-        own = jnp.stack(
-            [bars[0] / jnp.sqrt(1 + bars[0] ** 2 / 9), jnp.log(bars[0] ** 2 + 0.3), *bars[1:]], -1
-        )
+        own = jnp.stack([bars[0] / jnp.sqrt(1 + bars[0] ** 2 / 9), jnp.log(bars[0] ** 2 + 0.3), *bars[1:]], -1)
 
         def strided(x: Array, stride: int) -> Array:
             stride = min(stride, x.shape[2])

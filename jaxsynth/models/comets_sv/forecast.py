@@ -35,9 +35,7 @@ def levels(memory: Memory) -> Float[Array, "series scale asset path"]:
     return jnp.stack([x for x in (jnp.log(memory.size + FLOOR), memory.volume) if x is not None])
 
 
-def signals(
-    memory: Memory, level: Float[Array, "series scale asset path"]
-) -> Float[Array, "signal asset path"]:
+def signals(memory: Memory, level: Float[Array, "series scale asset path"]) -> Float[Array, "signal asset path"]:
     """Recent signed moves, for the leverage effect; then volume's trends between neighbouring time scales."""
     moves = memory.signed / (memory.size[len(memory.size) // 2] + FLOOR)
     return jnp.concatenate([moves, *(level[1:, :-1] - level[1:, 1:])])
@@ -60,7 +58,7 @@ def _dot(a: Float[Array, "#series term #asset #path"], b: Float[Array, "#series 
 
 
 class Forecast(nn.Module):
-    """A contraction plus a bounded term, so that no weights can make a rollout diverge.
+    """A contraction plus a bounded term, so that a rollout forgets where it started and cannot diverge.
 
     The market's level, and each asset's distance from it, are each a weighted mean over the time scales,
     with positive weights that sum to less than 1. The signals pass through tanh, and cannot sustain
@@ -68,6 +66,8 @@ class Forecast(nn.Module):
     """
 
     layout: Layout
+    time_scales: tuple[float, ...]
+    """The memory's, in patches."""
 
     @nn.compact
     def __call__(self, memory: Memory, slots: Int[Array, " #path"]) -> Outlook:
@@ -87,27 +87,23 @@ class Forecast(nn.Module):
         market_level, market_signal = level.mean(2), signal.mean(1)
 
         phase = phases(slots, self.layout.bars_per_day)
+        mixture = zeros("mixture", 2, series, scales, 1)
+        shares = nn.softmax(4 * mixture + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:], 2)
+        # A level is forgotten in about lag / (1 - persistence) patches, which must not exceed what was observed.
+        lag = (nn.softmax(4 * mixture, 2) * np.array(self.time_scales, np.float32)[:, None]).sum(2, keepdims=True)
         persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1, 1))
-        shares = nn.softmax(
-            4 * zeros("mixture", 2, series, scales, 1)
-            + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:],
-            2,
-        )
+        persistence /= 1 + lag / typical("patches", lambda: jnp.float32(1))
         market = persistence[0] * (shares[0] * market_level).sum(1, keepdims=True)
         loading = zeros("loading", series, assets, 1)
         own_shares = shares[1][:, :, None] * jnp.exp(zeros("mixture_by_asset", series, scales, assets, 1))
-        own = persistence[1] * _dot(
-            own_shares / own_shares.sum(1, keepdims=True), level - market_level[:, :, None]
-        )
+        own = persistence[1] * _dot(own_shares / own_shares.sum(1, keepdims=True), level - market_level[:, :, None])
         own += loading * market
         own -= own.mean(1, keepdims=True)
 
         allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(signal)) < len(memory.signed))
         allowed |= not self.layout.priced  # Plain values may well follow their own trends.
         by_time = allowed[..., None] * (zeros("signal", 2, series, len(signal), len(phase)) @ phase)
-        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(
-            1, keepdims=True
-        )
+        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(1, keepdims=True)
         expected = zeros("bias", series, assets, 1) + market + own + REACH * jnp.tanh(0.1 * bounded / REACH)
 
         drivers = jnp.concatenate([0.1 * market_signal, market_level[0], together])
@@ -117,11 +113,7 @@ class Forecast(nn.Module):
 
 def residuals(patches: Block, outlook: Outlook) -> Block:
     """What the forecast leaves for the generator to explain."""
-    returns = jnp.where(
-        jnp.isnan(patches.returns),
-        jnp.nan,
-        jnp.nan_to_num(patches.returns) * jnp.exp(-outlook.size),
-    )
+    returns = jnp.where(jnp.isnan(patches.returns), jnp.nan, jnp.nan_to_num(patches.returns) * jnp.exp(-outlook.size))
     if patches.volumes is None or outlook.volume is None:
         return Block(returns, None)
     return Block(returns, patches.volumes - outlook.volume)
@@ -138,8 +130,10 @@ def fit_forecast(forecast: Forecast, memory: Memory, patches: Block, slots: Int[
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: Array, rows: Array) -> PyTree:
+    observed = jnp.float32(len(slots))
     memory, patches, slots = jax.tree.map(lambda x: x[..., rows], (memory, patches, slots))
-    variables = forecast.init(jax.random.key(0), memory, slots)
+    variables: Any = forecast.init(jax.random.key(0), memory, slots)
+    variables["typical"]["patches"] = observed
 
     def mean_and_share(x: Array) -> tuple[Array, Array]:
         return jnp.nan_to_num(jnp.nanmean(x, 0)), jnp.isfinite(x).mean(0)
@@ -159,10 +153,7 @@ def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: 
         total = (
             1.5
             * bars**0.7
-            * (
-                share
-                * (jnp.where(ratio > 8, 8 + 8 * jnp.log(jnp.maximum(ratio, 8) / 8), ratio) + outlook.size)
-            ).sum()
+            * (share * (jnp.where(ratio > 8, 8 + 8 * jnp.log(jnp.maximum(ratio, 8) / 8), ratio) + outlook.size)).sum()
         )
         if patches.volumes is not None:
             volume, weight = mean_and_share(patches.volumes)
@@ -170,18 +161,12 @@ def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: 
             total += weight.sum() / 2 * jnp.log(errors + 1e-9)
         boost = jnp.exp(2 * outlook.stress)
         expected = jnp.sqrt(explained * boost / (1 + (boost - 1) * explained))
-        total += (
-            4
-            * bars
-            * (common_share * overall * (common / (overall + 1e-6) / expected + jnp.log(expected))).sum()
-        )
+        total += 4 * bars * (common_share * overall * (common / (overall + 1e-6) / expected + jnp.log(expected))).sum()
         # Assets move together, so a row says less about a shared weight than about an asset's own.
         shared = 1 + 0.2 * (assets - 1)
         for name, spread in _PRIORS.items():
             total += (
-                (1 if name in ("mixture_by_asset", "loading") else shared)
-                * ((params[name] / spread) ** 2).sum()
-                / 2
+                (1 if name in ("mixture_by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
             )
         return total / size.size
 

@@ -31,9 +31,7 @@ def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array,
     """A causal convolution over one patch, as the matrix that applies it in a single product."""
     bars, inputs, outputs = kernel.shape
     shifts = np.stack([np.eye(bars, k=lag, dtype=np.float32) for lag in range(bars)])
-    return jnp.einsum("lio,lst->otis", kernel, shifts, precision="highest").reshape(
-        outputs * bars, inputs * bars
-    )
+    return jnp.einsum("lio,lst->otis", kernel, shifts, precision="highest").reshape(outputs * bars, inputs * bars)
 
 
 def texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"]) -> Block:
@@ -68,15 +66,11 @@ def generate(
     # Bursts hit every asset in the same bar, and make them move together.
     burst, mood = noise.normals(2, (bars,))
     strength = weights["burst"]
-    returns, volumes = texture(
-        weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0])
-    )
+    returns, volumes = texture(weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0]))
 
     # News moves a whole patch's volatility and volume, by more at some times of day.
     news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))
-    news, flow = (
-        z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True)
-    )
+    news, flow = (z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True))
     loadings, amplitude = weights["loadings"].T[..., None], weights["amplitude"][slots].T
     size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news
 
@@ -119,9 +113,7 @@ class Generator(nn.Module):
             rows = fixed[name] + around(name, 0, 2, assets, assets) * min(0.5, 2 / assets**0.5)
             return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
 
-        bias = self.param("bias", nn.initializers.normal(0.7), (width,)) + around(
-            "embedding", 0, assets, width
-        )
+        bias = self.param("bias", nn.initializers.normal(0.7), (width,)) + around("embedding", 0, assets, width)
         time = TimeEmbedding(self.layout, 2, name="time")(jnp.arange(self.layout.bars_per_day))
         spread = fixed["volume_spread"][:, None]
         bar_mixing = mixing("bar_mixing")
@@ -138,8 +130,7 @@ class Generator(nn.Module):
             "gains": by_asset("gains", [0, 0.1, 1, 0.4, 0.8]) * jnp.where(np.arange(5) < 2, 1, spread),
             "patch_mixing": mixing("patch_mixing"),
             "skew": around("skew", 0.2, 2),
-            "loadings": by_asset("loadings", [0.15, 0.15, 0, 0.2, 0.2, 0.05])
-            * jnp.where(np.arange(6) < 2, 1, spread),
+            "loadings": by_asset("loadings", [0.15, 0.15, 0, 0.2, 0.2, 0.05]) * jnp.where(np.arange(6) < 2, 1, spread),
             "amplitude": jnp.exp(0.3 * time),
             "burst": around("burst", 0.1, 3),
         }

@@ -18,9 +18,7 @@ _FAST_SCALES = 5
 
 def cut(series: Series, patch: int) -> Block:
     """One real series as patches along the path axis. The last patch ends with it."""
-    return Block(
-        *jax.tree.map(lambda x: x[len(x) % patch :].reshape(-1, patch, x.shape[1]).transpose(1, 2, 0), series)
-    )
+    return Block(*jax.tree.map(lambda x: x[len(x) % patch :].reshape(-1, patch, x.shape[1]).transpose(1, 2, 0), series))
 
 
 class Memory(NamedTuple):
@@ -56,18 +54,14 @@ def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
         share = jnp.isfinite(values).mean(0)
         means = jnp.nan_to_num(values).mean(0) / jnp.maximum(share, 1e-6)
 
-        def step(
-            state: tuple[Array, Array], inputs: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array], Array]:
+        def step(state: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
             (level, weight), (mean, share) = state, inputs
             rate = rates[:, None] * share
             weight = weight + rate * (1 - weight)
             return (level + rate / weight * (mean - level), weight), level
 
         level = jnp.full((len(rates), len(share)), neutral, jnp.float32)
-        (last, _), before = lax.scan(
-            step, (level, jnp.ones_like(level) * rates[:, None] / 4), (means.T, share.T)
-        )
+        (last, _), before = lax.scan(step, (level, jnp.ones_like(level) * rates[:, None] / 4), (means.T, share.T))
         return last, jnp.moveaxis(before, 0, -1)
 
     observed = _observed(patches, _mean_of_seen)
@@ -79,6 +73,4 @@ def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
 def _mean_of_seen(x: Array, axis: int, keepdims: bool) -> Array:
     """`nanmean`, with a gradient that stays finite where nothing was seen."""
     count = jnp.isfinite(x).sum(axis, keepdims=keepdims)
-    return jnp.where(
-        count > 0, jnp.nan_to_num(x).sum(axis, keepdims=keepdims) / jnp.maximum(count, 1), jnp.nan
-    )
+    return jnp.where(count > 0, jnp.nan_to_num(x).sum(axis, keepdims=keepdims) / jnp.maximum(count, 1), jnp.nan)

@@ -87,7 +87,7 @@ class CometsSV(Trained):
     def defaults(cls, layout: Layout) -> dict[str, Any]:
         """Patches of about a quarter of an hour, a memory of 15 days, and 30,000 values in a batch."""
         if layout.sequences:
-            return {"patch": 1, "memory": layout.bars_per_day, "batch_size": 128}
+            return {"patch": 1, "memory": max(layout.bars_per_day // 8, 2), "batch_size": 128}
         patch = min(layout.bars_in(16), 16, max(layout.bars_per_day // 4, 1))
         return {
             "patch": patch,
@@ -122,7 +122,7 @@ class CometsSV(Trained):
 
     @property
     def forecast(self) -> Forecast:
-        return Forecast(self.layout)
+        return Forecast(self.layout, tuple(map(float, 1 / self.rates)))
 
     @property
     def generator(self) -> Generator:
@@ -136,11 +136,7 @@ class CometsSV(Trained):
     def _cut(self, real: Window) -> tuple[Memory, Block, Int[Array, " path"]]:
         """Real bars as patches, with the memory before each and its first slot."""
         patches = cut(real.series, self.patch)
-        return (
-            remember(patches, self.rates)[1],
-            patches,
-            real.slots[len(real.slots) % self.patch :: self.patch],
-        )
+        return (remember(patches, self.rates)[1], patches, real.slots[len(real.slots) % self.patch :: self.patch])
 
     @partial(jax.jit, static_argnums=0)
     def _residuals(self, forecast: PyTree, memory: Memory, patches: Block, slots: Array) -> Residuals:
@@ -161,9 +157,7 @@ class CometsSV(Trained):
 
     def _windows(self, left: Residuals, starts: Array) -> Residuals:
         rows = (starts[:, None] + jnp.arange(self.span)).ravel()
-        return Residuals(
-            jax.tree.map(lambda x: x[..., rows], left.patches), left.stress[rows], left.slots[rows]
-        )
+        return Residuals(jax.tree.map(lambda x: x[..., rows], left.patches), left.stress[rows], left.slots[rows])
 
     def _moments(self, patches: Block, slots: Array) -> Moments:
         return moments(jax.tree.map(jnp.nan_to_num, patches), slots, self.layout.bars_per_day)
@@ -176,9 +170,7 @@ class CometsSV(Trained):
         return self._moments_of_groups(left, chosen.reshape(groups, size))
 
     @partial(jax.jit, static_argnums=0)
-    def _moments_of_groups(
-        self, left: Residuals, groups: Int[Array, "group window"]
-    ) -> tuple[Moments, Moments]:
+    def _moments_of_groups(self, left: Residuals, groups: Int[Array, "group window"]) -> tuple[Moments, Moments]:
         def one(starts: Array) -> Moments:
             windows = self._windows(left, starts)
             return self._moments(windows.patches, windows.slots)
@@ -188,9 +180,7 @@ class CometsSV(Trained):
         return {name: x.mean(0) for name, x in found.items()}, spread
 
     def _optimiser(self, rate: float) -> optax.GradientTransformation:
-        return optax.chain(
-            optax.clip_by_global_norm(10.0), optax.adam(lambda t: rate / (1 + t / 400), 0.5, 0.99)
-        )
+        return optax.chain(optax.clip_by_global_norm(10.0), optax.adam(lambda t: rate / (1 + t / 400), 0.5, 0.99))
 
     def init(self, key: PRNGKeyArray, data: Data) -> State:
         generator_key, critic_key = jax.random.split(key)
@@ -224,10 +214,7 @@ class CometsSV(Trained):
         fake, pull_back = jax.vjp(lambda g: self._fake(g, state.fixed, batch.real, key), state.generator)
         # The critic is the costly part, so it sees a quarter of the batch.
         judged = max(self.batch_size // 4, 1)
-        real_bars, slots = (
-            self._bars(batch.real.patches)[:, :, :judged],
-            batch.real.slots[:: self.span][:judged],
-        )
+        real_bars, slots = (self._bars(batch.real.patches)[:, :, :judged], batch.real.slots[:: self.span][:judged])
 
         def score(critic: PyTree, bars: Array, slots: Array) -> Any:
             return self.critic_network.apply({"params": critic}, bars, slots)
@@ -239,9 +226,7 @@ class CometsSV(Trained):
             loss = jax.nn.softplus(scores[judged:] - scores[:judged]).mean()
             return loss + _PENALTY * penalty / 2, scores[:judged]
 
-        (critic_value, real_scores), critic_gradient = jax.value_and_grad(critic_loss, has_aux=True)(
-            state.critic
-        )
+        (critic_value, real_scores), critic_gradient = jax.value_and_grad(critic_loss, has_aux=True)(state.critic)
 
         def generator_loss(fake: Block) -> tuple[Array, Metrics]:
             half = len(batch.real.slots) // 2
@@ -250,14 +235,8 @@ class CometsSV(Trained):
                 for rows in (slice(half), slice(half, None))
             )
             error = distance(first, second, batch.target, batch.spread)
-            fooled = jax.nn.softplus(
-                real_scores - score(state.critic, self._bars(fake)[:, :, :judged], slots)
-            ).mean()
-            return error + self.adversarial * fooled, {
-                "critic": critic_value,
-                "generator": fooled,
-                "moments": error,
-            }
+            fooled = jax.nn.softplus(real_scores - score(state.critic, self._bars(fake)[:, :, :judged], slots)).mean()
+            return error + self.adversarial * fooled, {"critic": critic_value, "generator": fooled, "moments": error}
 
         cotangent, metrics = jax.grad(generator_loss, has_aux=True)(fake)
         updates, generator_optimiser = self._optimiser(self.learning_rate).update(
@@ -283,15 +262,10 @@ class CometsSV(Trained):
             channels = [self._bars(p).reshape(-1, p.returns[:, 0].size).T for p in (real.patches, fake)]
             return self._moments(fake, real.slots), [pearson(x) for x in channels]
 
-        found, (real, fake) = jax.tree.map(
-            lambda x: x.mean(0), lax.map(one, (groups, jax.random.split(key, 32)))
-        )
+        found, (real, fake) = jax.tree.map(lambda x: x.mean(0), lax.map(one, (groups, jax.random.split(key, 32))))
         # Few windows are held out, so their own noise is damped with the training windows' moments.
         target = jax.tree.map(lambda a, b: (a + 3 * b) / 4, data.held_out, data.target)
-        return {
-            "validation": distance(found, found, target, data.spread),
-            "correlation": ((real - fake) ** 2).mean(),
-        }
+        return {"validation": distance(found, found, target, data.spread), "correlation": ((real - fake) ** 2).mean()}
 
     def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
         # The learned correlations become the fixed ones, which is where calibration adjusts them.

@@ -1,0 +1,206 @@
+"""The contract that every model keeps."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxsynth as js
+from jaxsynth.engine.sampler import Sampler
+from jaxsynth.market.bars import to_bars
+from jaxsynth.market.features import Block
+from jaxsynth.models import Method, register
+from tests.conftest import fitted, long_table
+
+
+def close(got, want):
+    np.testing.assert_allclose(got, want, rtol=2e-5)
+
+
+def test_paths_are_priced_dated_and_continue_the_data(model, market):
+    paths = model.sample(5, days=4)
+    assert paths.prices.shape == paths.volumes.shape == paths.returns.shape == (5, 520, 4)
+    assert paths.symbols == market.symbols
+    assert list(paths.times) == list(js.simulated_market(1, days=24, bars_per_day=130).times[-520:])
+    np.testing.assert_array_equal(paths.start_prices, np.tile(market.prices.iloc[-1], (5, 1)))
+    close(paths.prices, paths.start_prices[:, None] * np.exp(paths.returns.cumsum(1, np.float64)))
+    assert (paths.volumes >= 0).all() and (paths.volumes % 1 == 0).all()
+    assert (paths.prices[0] != paths.prices[1]).any()
+
+
+def test_a_path_depends_on_its_number_and_seed_alone(model):
+    many = model.sample(140, steps=500, seed=3)
+    close(model.sample(2, steps=450, seed=3, first_path=131).prices, many.prices[131:133, :450])
+    chunks = list(model.stream(140, chunk=50, steps=500, seed=3))
+    assert [len(chunk) for chunk in chunks] == [50, 50, 40] and chunks[2].ids[0] == 100
+    close(np.concatenate([chunk.prices for chunk in chunks]), many.prices)
+    assert not np.allclose(model.sample(2, steps=500, seed=4).returns, many.returns[:2])
+
+
+def test_the_devices_chunk_size_changes_nothing(model, monkeypatch):
+    want = model.sample(7, steps=200, precision="float32")
+    monkeypatch.setattr(Sampler, "chunk_size", lambda *_: 3 * jax.local_device_count())
+    close(model.sample(7, steps=200, precision="float32").prices, want.prices)
+
+
+def test_map_and_scan_see_the_same_paths(model):
+    paths = model.sample(6, steps=900)
+    got = model.map(
+        lambda p: {"high": p.prices.max(0), "parts": (p.returns[-1], p.volumes[3], p.start_prices, p.times)},
+        6,
+        steps=900,
+    )
+    close(got["high"], paths.prices.max(1))
+    for part, want in zip(got["parts"], (paths.returns[:, -1], paths.volumes[:, 3], paths.start_prices), strict=False):
+        close(part, want)
+    assert list(got["parts"][3][0].astype("datetime64[m]")) == list(paths.times)
+
+    def step(state, stretch):
+        return jnp.maximum(state[0], stretch.prices.max(0)), state[1] + jnp.log(
+            stretch.prices[-1] / stretch.start_prices
+        )
+
+    high, total = model.scan(step, (np.zeros(4), 0.0), 6, steps=900)
+    close(high, paths.prices.max(1))
+    np.testing.assert_allclose(total, paths.returns.sum(1), atol=1e-5)
+
+
+def test_origins_are_histories_cut_short(model, market):
+    origins = [market.times[1500], market.times[2000]]
+    together = model.sample(3, steps=100, history=market, origins=origins, precision="float32")
+    assert together.times.shape == (6, 100) and list(together.ids) == [0, 1, 2] * 2
+    for index, origin in enumerate(origins):
+        alone = model.sample(3, steps=100, history=market.split(origin)[0], precision="float32")
+        assert alone.times[0] == origin == together.times[3 * index, 0]
+        close(together.prices[3 * index :][:3], alone.prices)
+
+
+def test_a_saved_model_makes_the_same_paths(model, tmp_path):
+    model.save(tmp_path / "a.model")
+    loaded = js.load(tmp_path / "a.model")
+    got, want = loaded.sample(3, days=2), model.sample(3, days=2)
+    np.testing.assert_array_equal(got.prices, want.prices)
+    np.testing.assert_array_equal(got.volumes, want.volumes)
+    assert got.times.equals(want.times) and loaded.training_range == model.training_range
+    pd.testing.assert_frame_equal(loaded.log, model.log)
+
+
+def test_the_functional_form_matches_and_lowers_for_tpu_and_cuda(model):
+    generate = jax.jit(model.functional(3, steps=450))
+    close(generate(model.weights, 2).prices, model.sample(3, steps=450, first_path=2, precision="float32").prices)
+    for platform in ("tpu", "cuda"):
+        text = generate.trace(model.weights, 2).lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.exponential" in text and "custom_call" not in text
+
+
+def test_expected_drift_is_zero_unless_asked_for(model):
+    totals = model.map(lambda path: path.returns.sum(0), 512, days=3)
+    assert (np.abs(totals.mean(0)) < 4.5 * totals.std(0) / np.sqrt(512)).all()
+    drifted = model.map(lambda path: path.returns.sum(0), 512, days=3, drift={model.symbols[1]: 0.84})
+    np.testing.assert_allclose(drifted - totals, np.tile([0, 0.01, 0, 0], (512, 1)), atol=1e-5)
+
+
+def test_new_counts_lengths_and_histories_do_not_recompile_the_network(market, monkeypatch):
+    model = replace(fitted("comets-sv"))
+    model.sample(3, days=1)
+    monkeypatch.setattr(type(model.method), "advance", None)
+    monkeypatch.setattr(type(model.method), "start", None)
+    assert model.sample(200, steps=77, history=market[:1234], drift=0.1).prices.shape == (200, 77, 4)
+
+
+def test_gradients_flow_through_the_generator():
+    model = fitted("comets-sv")
+    generate = model.functional(8, steps=48)
+
+    def traded(shift):
+        params = jax.tree.map(lambda x: x, model.weights.params)
+        params["forecast"]["params"]["bias"] += shift
+        return jnp.log(generate(model.weights._replace(params=params)).volumes).mean()
+
+    traded = jax.jit(jax.value_and_grad(traded))
+    assert traded(0.0)[1] == pytest.approx(float(traded(0.01)[0] - traded(-0.01)[0]) / 0.02, rel=0.02)
+
+
+def test_map_follows_a_change_to_a_captured_variable():
+    model, factor = fitted("gbm"), {}
+
+    def scaled(path):
+        return (path.prices[0] * factor["array"]).sum() * factor["number"]
+
+    results = []
+    for factor["number"], factor["array"] in ((1, np.ones(4)), (2, np.ones(4)), (2, np.full(4, 3.0))):
+        results.append(model.map(scaled, 2, steps=5))
+    close(results, np.outer([1, 2, 6], results[0]))
+
+
+def test_a_history_in_mid_session_runs_to_the_coming_close(market, tmp_path):
+    model, history = fitted("comets-sv"), market[1300:1340]
+    long_table(history).iloc[::-1].to_csv(tmp_path / "history.csv")
+    paths = model.sample(2, days=2, history=tmp_path / "history.csv")
+    assert list(paths.times) == list(market.times[1340:1560])
+    close(paths.prices, model.sample(2, days=2, history=history).prices)
+
+
+def test_overnight_moves_are_put_back_at_the_open():
+    market = js.simulated_market(6, days=250, bars_per_day=39)
+    bars = to_bars(market)
+    made = js.fit(market, "gbm").sample(64, days=30).returns.reshape(-1, 39, 6)
+    np.testing.assert_allclose(np.abs(made[:, 0]).mean(0), np.nanmean(np.abs(bars.overnight), 0), rtol=0.12)
+    np.testing.assert_allclose(made[:, 1:].std((0, 1)), np.nanstd(bars.returns, 0), rtol=0.03)
+    assert np.corrcoef(made[:, 0].T).mean() == pytest.approx(np.corrcoef(bars.overnight[1:].T).mean(), abs=0.08)
+
+
+def test_prices_stay_accurate_over_a_year_of_minutes():
+    paths = fitted("gbm").sample(2, steps=100_000)
+    exact = paths.start_prices[:, None] * np.exp(paths.returns.cumsum(1, np.float64))
+    np.testing.assert_allclose(paths.prices, exact, rtol=5e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "days or as steps"),
+        ({"days": 1, "steps": 1}, "not both"),
+        ({"days": 0}, "days must be a whole number"),
+        ({"steps": 1.5}, "steps must be a whole number"),
+        ({"days": 1, "seed": -1}, "seed must be"),
+        ({"days": 1, "colour": 1}, "Unknown option colour"),
+        ({"days": 1, "drift": {"KO": 0.1}}, "drift names KO"),
+        ({"days": 1, "drift": np.nan}, "drift must be"),
+        ({"days": 1, "origins": ["2031-01-01"]}, "outside the history"),
+        ({"days": 1, "origins": ["2024-01-25 10:00", "2024-01-25 11:00"]}, "different lengths"),
+        ({"days": 1, "history": js.simulated_market(2, days=3, bars_per_day=130)}, "lacks SIM_OIL1, SIM_FOOD1"),
+        ({"days": 1, "history": js.simulated_market(4, days=30, bars_per_day=1)}, "has daily bars"),
+    ],
+)
+def test_bad_requests_are_refused(options, message):
+    with pytest.raises(js.JaxsynthError, match=message):
+        fitted("gbm").sample(1, **options)
+
+
+def test_a_request_too_large_for_memory_is_refused_with_its_size():
+    with pytest.raises(js.JaxsynthError, match=r"would take 624,\d+\.\d GB.*stream"):
+        fitted("gbm").sample(10**9, days=100)
+
+
+def test_a_model_of_your_own(market, tmp_path):
+    @register
+    @dataclass(frozen=True)
+    class Alternating(Method):
+        name, block, path_axis = "alternating", 1, 1
+
+        def prepare(self, real):
+            return {"size": jnp.float32(2)}
+
+        def start(self, params, history):
+            return jnp.sign(history.series.returns[-1])
+
+        def advance(self, params, carry, noise, clock):
+            return -carry, Block(-params["size"] * carry[None], None)
+
+    js.fit(market.prices, "alternating").save(tmp_path / "own.model")
+    signs = np.sign(js.load(tmp_path / "own.model").sample(1, steps=3, history=market[:200]).returns[0])
+    np.testing.assert_array_equal(signs, np.outer([-1, 1, -1], np.sign(market.prices.diff().iloc[199])))

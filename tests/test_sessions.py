@@ -1,0 +1,68 @@
+"""Sessions are learned from timestamps, and future timestamps follow them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxsynth as js
+from jaxsynth.market.hours import learn_session
+
+
+def between(start, end, spans, step="5min", days="B"):
+    hours = np.concatenate([pd.timedelta_range(f"{a}:00", f"{b}:00", freq=step) for a, b in spans])
+    return pd.DatetimeIndex((pd.date_range(start, end, freq=days).to_numpy()[:, None] + hours).ravel()).as_unit("us")
+
+
+def new_york():
+    return between("2024-01-29", "2024-04-19", [("09:30", "15:55")])
+
+
+def currencies():
+    times = pd.date_range("2024-01-07 17:00", "2024-03-01 16:00", freq="h", unit="us")
+    return times[(times + pd.Timedelta(hours=7)).day_of_week < 5]
+
+
+SESSIONS = {
+    "exchange": (new_york, 78, 1),
+    "exchange, zoned": (lambda: new_york().tz_localize("America/New_York"), 78, 1),
+    "exchange, in UTC": (lambda: new_york().tz_localize("America/New_York").tz_convert("UTC"), 78, 1),
+    "exchange, in naive UTC": (lambda: new_york().tz_localize("America/New_York").tz_convert(None), 78, 1),
+    "lunch break": (lambda: between("2024-01-01", "2024-03-01", [("09:00", "11:25"), ("12:30", "14:55")]), 60, 1),
+    "hours": (lambda: between("2024-01-01", "2024-03-01", [("09:30", "15:30")], "h"), 7, 1),
+    "futures": (lambda: between("2024-01-01", "2024-03-01", [("00:00", "22:00")], "h") - pd.Timedelta(hours=6), 23, 1),
+    "currencies": (currencies, 24, 0.2),
+    "always": (lambda: pd.date_range("2024-01-01", periods=960, freq="h", unit="us"), 24, 0),
+    "always, zoned": (lambda: pd.date_range("2024-03-01", periods=960, freq="h", tz="Europe/Berlin", unit="us"), 24, 0),
+    "weekdays": (lambda: pd.bdate_range("2024-01-01", periods=100).as_unit("us"), 1, 0),
+    "every day": (lambda: pd.date_range("2024-01-01", periods=100, unit="us"), 1, 0),
+    "weeks": (lambda: pd.date_range("2024-01-05", periods=100, freq="7D", unit="us"), 1, 0),
+}
+
+
+@pytest.mark.parametrize("name", SESSIONS)
+def test_the_past_predicts_the_times_that_follow(name):
+    make, bars, opens_a_day = SESSIONS[name]
+    times = make()
+    known, ahead = times[: -5 * bars - 3], times[-5 * bars - 3 :]
+    kept = np.random.default_rng(0).random(len(known)) > 0.05
+    session = learn_session(known[kept])
+    timeline = session.following(known[-1:], len(ahead))[0]
+    assert session.bars_per_day == bars
+    assert list(timeline.times) == list(ahead)
+    assert timeline.opens[3:].sum() == 5 * opens_a_day
+
+
+def test_a_calendar_skips_holidays():
+    times = between("2024-03-04", "2024-03-28", [("09:30", "15:55")])
+    plain, named = (learn_session(times, calendar).following(times[-1:], 1)[0].times[0] for calendar in (None, "XNYS"))
+    assert plain == pd.Timestamp("2024-03-29 09:30") and named == pd.Timestamp("2024-04-01 09:30")
+    with pytest.raises(js.DataError, match="Unknown calendar"):
+        learn_session(times, "nowhere")
+
+
+def test_a_few_prints_outside_hours_are_not_the_session():
+    regular = new_york()
+    times = regular.union(regular[::780] - pd.Timedelta(hours=2)).union([pd.Timestamp("2024-02-03 10:00")])
+    market = js.Market.from_array(100 + np.random.default_rng(0).random(len(times)), times=times)
+    assert market.times.equals(regular)
+    assert [(r.kind, r.number) for r in market.repairs] == [("irregular rows", len(times) - len(regular))]
