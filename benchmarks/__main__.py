@@ -54,9 +54,8 @@ def main():
         ours, peers = chart.best_rows(results["rows"], name)
         for row in (row for row in ours if "default" in row):
             for peer in peers:
-                print(
-                    f"{name} ({row['setting']}): {row['rate'] / peer['rate']:.2f} x {peer['library']}, {peer['setting']}"
-                )
+                ratio = row["rate"] / peer["rate"]
+                print(f"{name} ({row['setting']}): {ratio:.2f} x {peer['library']}, {peer['setting']}")
     if args.chart:
         chart.draw(results, args.chart)
 

@@ -139,7 +139,7 @@ def scale(args):
 
             def disk(ending, fitted=fitted, folder=folder):
                 output = Path(folder, "paths" + ending)
-                return lambda n, days: fitted.write(output, n, days=days, overwrite=True, progress=False)
+                return lambda n, length: fitted.write(output, n, days=length, overwrite=True, progress=False)
 
             destinations = {
                 "device": lambda n, days, m=fitted: m.map(reduction, n, days=days),

@@ -60,5 +60,5 @@ def compiler_options(device: jax.Device) -> dict[str, Any]:
 def describe() -> str:
     devices = jax.local_devices()
     if devices[0].platform == "cpu":
-        return f"CPU, {cores()} cores"
+        return f"CPU, {cores()} core{'s' * (cores() > 1)}"
     return devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}"

@@ -6,7 +6,7 @@ operations that GPU kernels have too, so a kernel draws the same numbers as plai
 
 from collections.abc import Sequence
 from math import factorial, pi, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,10 +68,11 @@ class Noise(NamedTuple):
     block: UInt32[Array, ""]
 
     @classmethod
-    def of(cls, seed: int, paths: int) -> "Noise":
-        """Noise for paths 0 to `paths` - 1."""
-        words = np.random.SeedSequence(seed).generate_state(2)
-        return cls(words, np.arange(paths, dtype=np.uint32), np.zeros((), np.uint32))  # type: ignore[arg-type]
+    def of(cls, seed: int, paths: Any) -> "Noise":
+        """Noise for an array of path numbers, or for so many paths from 0."""
+        ids = np.arange(paths, dtype=np.uint32) if isinstance(paths, int) else paths
+        words: Any = np.random.SeedSequence(seed).generate_state(2)
+        return cls(words, ids, np.zeros((), np.uint32))  # type: ignore[arg-type]
 
     @classmethod
     def drawn(cls, key: PRNGKeyArray, paths: int) -> "Noise":

@@ -9,8 +9,9 @@ import jaxsynth as js
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=10_000, help="of five updates each; the default is the paper's")
+    parser.add_argument("--steps", type=int, default=10_000, help="the default is the paper's")
     parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--usual-ratio", action="store_true", help="five critic updates to one of the generator")
     parser.add_argument("--checkpoint", default="comets-four.checkpoint")
     args = parser.parse_args()
     train, test = periods("djia_1min_2018", symbols=["KO", "PEP", "XOM", "CVX"])

@@ -27,9 +27,8 @@ def main():
         fast = js.fit(train, name, **options)
         crash = {"steps": 3900, "history": train, "origins": ["2020-03-09", "2020-03-16 10:00", "2020-03-23"]}
         got, want = (fast.sample(32, precision=precision, **crash).returns for precision in ("auto", "float32"))
-        print(
-            f"{name}, {fast.backend()}: from March 2020, returns differ by {np.linalg.norm(got - want) / np.linalg.norm(want):.2%}"
-        )
+        error = np.linalg.norm(got - want) / np.linalg.norm(want)
+        print(f"{name}, {fast.backend()}: from March 2020, returns differ by {error:.2%}")
         exact = Exact(fast.method, fast.weights, fast.history, fast.training_range, fast.historical_drift, fast.log)
         table = js.evaluate({"fastest": fast, "float32": exact}, test, train=train).to_pandas()
         print(table[["fastest", "float32"]].round(4).to_string())

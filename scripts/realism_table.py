@@ -42,7 +42,7 @@ def main():
             start = time.perf_counter()
             model = models[f"seed {seed}"] = js.fit(train, seed=seed, progress=False)
             print(
-                f"{name}, seed {seed}: fitted in {time.perf_counter() - start:.0f} s; a year on: {yearlong(model, train)}",
+                f"{name}, seed {seed}: {time.perf_counter() - start:.0f} s; a year on: {yearlong(model, train)}",
                 flush=True,
             )
         card = js.evaluate(models, test, train=train, progress=False)

@@ -42,7 +42,7 @@ class Generator:
         return tuple(x[..., None].repeat(1, 1, paths) for x in self.memory)
 
     def noise(self, paths):
-        shapes = (self.assets, self.bars), (self.assets,), (self.bars,)
+        shapes = (self.assets, self.bars), (self.assets,), (self.bars,), ()
         return [torch.randn(2, *shape, paths, device=self.device) for shape in shapes]
 
     def _forecast(self, memory, slot):
@@ -77,13 +77,15 @@ class Generator:
             3
         ] * size + gains[4] * pulse
 
-    def __call__(self, memory, slot, bar_noise, patch_noise, common_noise):
+    def __call__(self, memory, slot, bar_noise, patch_noise, common_noise, weather_noise):
         w, (size, volume, stress) = self.w, self._forecast(memory, slot)
         burst, mood = common_noise
         x, u = self._texture(bar_noise, (stress + w["burst"][0] * burst + w["burst"][1] * mood[0]).exp())
         mixed = w["patch_mixing"] @ patch_noise
         news, flow = mixed + w["skew"][:, None, None] * (mixed.abs() - MEAN_SIZE)
         loadings, amplitude = w["loadings"].T[..., None], w["amplitude"][slot][0]
+        weather = w["weather"] * weather_noise[0]
+        size, volume = size + weather - w["weather"] ** 2 / 2, volume + weather
         x = x * (size + loadings[0] + amplitude[0] * loadings[1] * news).exp() * (w["burst"][2] * burst).exp()[:, None]
         u = (
             u

@@ -14,7 +14,8 @@ _MOST_BYTES = 1 << 30
 @cache
 def enable() -> None:
     """Use the user's cache folder, unless JAX's cache is already set up or switched off."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     folder = platformdirs.user_cache_path("jaxsynth")
     with contextlib.suppress(OSError):

@@ -41,7 +41,7 @@ class Job(NamedTuple):
             return buffers, buffers
 
         one = jax.ShapeDtypeStruct((self.request.steps, self.sampler.method.layout.assets), np.float32)
-        return self._reader(run, size, dict.fromkeys(fields, one))
+        return self._reader(run, size, dict.fromkeys(fields, one), transfers=True)
 
     def mapper(self, traced: Traced, size: int) -> Reader:
         """Whole paths through a function."""
@@ -75,14 +75,14 @@ class Job(NamedTuple):
             buffers = programs().place(length, path_axis, buffers, segment, np.int32(at))
         return buffers
 
-    def _reader(self, run: Run, size: int, one: PyTree) -> Reader:
+    def _reader(self, run: Run, size: int, one: PyTree, transfers: bool = False) -> Reader:
         """Run chunks of `size` rows on the workers. `one` has the shapes of one path's result."""
         # Fresh memory costs a CPU more than the network does, so chunks hand their buffers on.
         spare: SimpleQueue[Made] = SimpleQueue()
 
         def read(first: int, last: int) -> PyTree:
             # A copy out of pinned memory would take longer than the transfer did.
-            direct = last - first <= size and self.sampler.device.platform == "gpu"
+            direct = transfers and last - first <= size and self.sampler.device.platform == "gpu"
             stacked = None if direct else jax.tree.map(lambda x: np.empty((last - first, *x.shape), x.dtype), one)
 
             def chunk(start: int) -> Any:
@@ -98,7 +98,7 @@ class Job(NamedTuple):
                 spare.put(buffers)
                 return result
 
-            *_, result = in_order(chunk, range(first, last, size), self.sampler.workers)
+            *_, result = in_order(chunk, range(first, last, size), self.sampler.workers(transfers))
             return result
 
         return read

@@ -130,7 +130,7 @@ class Model:
         job = self._job(paths, options)
         traced = Traced.of(function, self._example(job.request.steps))
         self._check_results(traced.result, job.request.total)
-        return job.mapper(traced, self._chunk_size(job, job.request.total))(0, job.request.total)
+        return job.mapper(traced, self._chunk_size(job, job.request.total, len(traced.reads)))(0, job.request.total)
 
     def scan(
         self, step: Callable[[PyTree, Path], PyTree], init: PyTree, paths: int, **options: Unpack[Options]
@@ -143,7 +143,7 @@ class Model:
         init = jax.tree.map(jnp.asarray, init)
         example = self._example(min(job.sampler.length, job.request.steps))
         final = jax.eval_shape(lambda *arguments: step(*arguments), init, example)
-        if jax.tree.structure(final) != jax.tree.structure(init):
+        if str(jax.tree.structure(final)) != str(jax.tree.structure(init)):
             raise JaxsynthError("step must return the new state alone, with the same structure as init.")
         self._check_results(final, job.request.total)
         traced = Traced.of(lambda stretch, state: step(state, stretch), example, final)
@@ -165,15 +165,15 @@ class Model:
         def generate(weights: Weights, first_path: Any = 0) -> Path:
             weights = weights._replace(params=self.method.pack(weights.params))
             ids = request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)
-            noise = Noise.of(request.seed, 0)._replace(ids=ids)
+            noise = Noise.of(request.seed, ids)
 
             def step(state: State, index: Array, piece: rollout.Schedule) -> tuple[State, rollout.Made]:
                 later = noise.later(index * (bars // self.method.block))
-                return rollout.segment(self.method, weights, state, later, piece, request.drift)
+                return rollout.segment(self.method, weights, state, later, piece, jnp.asarray(request.drift))
 
             prices = request.origins.prices.astype(np.float32)
             states = jax.lax.map(lambda inputs: rollout.begin(self.method, weights, *inputs), (histories, prices))
-            made = block_by_block(step, rollout.spread(self.method, states, origin), schedule, bars)[1]
+            made = block_by_block(step, rollout.spread(self.method, states, jnp.asarray(origin)), schedule, bars)[1]
             priced = {name: x[: request.steps] for name, x in made.items()}
             path = consume.as_path(priced, frame, tuple(self.symbols), self.history.volumes is not None)
             return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
@@ -227,30 +227,28 @@ class Model:
     def _example(self, steps: int) -> Path:
         return consume.example_path(steps, tuple(self.symbols), self.history.volumes is not None)
 
-    def _path_bytes(self, steps: int) -> int:
-        return 4 * steps * len(self.symbols) * (2 if self.history.volumes is None else 3)
-
     def _check_results(self, one: PyTree, count: int) -> None:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
         hardware.check_memory(size, f"{count:,} paths", "Use stream, or reduce each path with map or scan.")
 
-    def _chunk_size(self, job: Job, at_once: int) -> int:
-        hardware.check_memory(4 * self._path_bytes(job.request.steps), "One such path", "Use scan.")
-        return job.sampler.chunk_size(at_once, job.request.steps)
+    def _chunk_size(self, job: Job, at_once: int, fields: int, transfers: bool = False) -> int:
+        path_bytes = 4 * fields * job.request.steps * len(self.symbols)
+        hardware.check_memory(3 * path_bytes, "One such path", "Use scan.")
+        return job.sampler.chunk_size(at_once, path_bytes, transfers)
 
     def _collector(self, job: Job, at_once: int) -> Reader:
         example = self._example(job.request.steps)
         fields = tuple(name for name in consume.BAR_FIELDS if getattr(example, name) is not None)
         self._check_results([getattr(example, name) for name in fields], at_once)
-        return job.collector(fields, self._chunk_size(job, at_once))
+        return job.collector(fields, self._chunk_size(job, at_once, len(fields), True))
 
     def _streamer(self, job: Job, chunk: int | None) -> Callable[[int, int], Iterator[Paths]]:
-        total, steps = job.request.total, job.request.steps
+        total = job.request.total
         if chunk is None:
-            chunk = job.sampler.chunk_size(total, steps)
-            chunk <<= int(np.log2(max(_STREAM_BYTES / (chunk * self._path_bytes(steps)), 1)))
+            chunk = self._chunk_size(job, total, 3, True)
+            chunk <<= int(np.log2(max(_STREAM_BYTES / (12 * chunk * job.request.steps * len(self.symbols)), 1)))
         size = whole_number("chunk", chunk)
-        read, ahead = self._collector(job, min(size, total)), min(job.sampler.workers, 3)
+        read, ahead = self._collector(job, min(size, total)), min(job.sampler.workers(True), 3)
 
         def stream(first: int, last: int) -> Iterator[Paths]:
             return in_order(

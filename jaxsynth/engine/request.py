@@ -31,7 +31,7 @@ class Options(TypedDict, total=False):
     """Make this many bars."""
     history: Market | Source | None
     """What to continue. The default is the end of the training data."""
-    origins: Sequence[Any] | None
+    origins: Sequence[Any] | pd.Index | None
     """Times within the history. The paths are made from each, using only the bars before it."""
     seed: int
     first_path: int
@@ -106,9 +106,9 @@ def conform(history: Market | Source, like: Market) -> Market:
     )
 
 
-def locate_origins(history: Market, origins: Sequence[Any] | None, context: int) -> Origins:
+def locate_origins(history: Market, origins: Sequence[Any] | pd.Index | None, context: int) -> Origins:
     if origins is None:
-        ends = np.diff(history.session.locate(history.times)[0]) if history.session.sequences else []
+        ends = np.diff(history.session.locate(history.times)[0]) if history.session.sequences else np.zeros(0)
         rows = np.append(np.flatnonzero(ends) + 1, len(history))
     else:
         origins = list(origins) if pd.api.types.is_list_like(origins) else [origins]

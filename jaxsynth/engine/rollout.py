@@ -70,7 +70,7 @@ def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset
     """On a CPU, a product with a triangle of ones is several times faster than `cumsum`."""
 
     def by_product(x: Array) -> Array:
-        return (np.tri(len(x), dtype=np.float32) @ x.reshape(len(x), -1)).reshape(x.shape)
+        return jnp.dot(np.tri(len(x), dtype=np.float32), x.reshape(len(x), -1)).reshape(x.shape)
 
     return lax.platform_dependent(x, cpu=by_product, default=lambda x: jnp.cumsum(x, 0))
 

@@ -27,6 +27,7 @@ TOLERANCE = 0.03
 """The largest relative error against float32 that a faster backend may have."""
 
 _CPU_CHUNK_BYTES = 1 << 28
+_TRANSFER_BYTES = 1 << 32
 _log = logging.getLogger("jaxsynth")
 _begin = jax.jit(rollout.begin, static_argnums=0)
 
@@ -84,25 +85,27 @@ class Sampler:
         """The sharding of an array that has the paths on this axis."""
         return NamedSharding(self.mesh, P(*[None] * axis, "path"))
 
-    @property
-    def workers(self) -> int:
-        """Chunks in flight: one for each core of a CPU; enough to hide transfers on an accelerator."""
-        return max(hardware.cores() // self.mesh.size, 1) if self.device.platform == "cpu" else 3
-
-    def chunk_size(self, total: int, bars: int) -> int:
-        """Paths in a chunk that keeps `bars` bars of each. Sizes are few, so that few are ever compiled."""
-        layout = self.method.layout
-        path_bytes = 12 * layout.assets * (bars + 2 * self.length)
+    def workers(self, transfers: bool) -> int:
+        """Chunks in flight: one for each core of a CPU; on an accelerator, enough to hide any large transfers."""
         if self.device.platform == "cpu":
-            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / layout.assets)), -2, 1))
-            while size > 1 and size * path_bytes > _CPU_CHUNK_BYTES:
-                size //= 2
+            return max(hardware.cores() // self.mesh.size, 1)
+        return 3 if transfers else 1
+
+    def chunk_size(self, total: int, path_bytes: int, transfers: bool = False) -> int:
+        """Paths in a chunk that keeps `path_bytes` of each. Sizes are few, so that few are ever compiled."""
+        assets = self.method.layout.assets
+        working = path_bytes + 24 * assets * self.length
+        if self.device.platform == "cpu":
+            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / assets)), -2, 1))
+            room = _CPU_CHUNK_BYTES // working
         else:
             memory = (self.device.memory_stats() or {}).get("bytes_limit", 8 << 30)
-            room = memory // (self.workers + 1) // (2 * path_bytes + self.method.scratch_bytes)
-            wanted = 4 ** int(np.ceil(np.log(max(total / self.mesh.size, 256)) / np.log(4)))
-            size = min(wanted, 2 ** int(np.log2(max(room, 1))), 1 << 16)
-        return max(size, 1) * self.mesh.size
+            size = 4 ** int(np.clip(np.ceil(np.log2(total / self.mesh.size) / 2), 4, 8))
+            # Half is left for the user's function.
+            room = memory // 2 // self.workers(transfers) // (working + self.method.scratch_bytes)
+            if transfers:
+                room = min(room, _TRANSFER_BYTES // self.mesh.size // path_bytes)
+        return min(size, 2 ** int(np.log2(max(room, 1)))) * self.mesh.size
 
     def begin(self, origins: Origins) -> State:
         """The state at every origin."""
@@ -115,16 +118,16 @@ class Sampler:
                 )
             )
 
-        states = in_order(one, range(len(origins.ends)), self.workers)
+        states = in_order(one, range(len(origins.ends)), self.workers(True))
         return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
 
     def segments(self, request: Request, states: State, rows: Int[np.ndarray, " path"]) -> Iterator[tuple[int, Made]]:
-        """One chunk, a segment at a time, each with its first bar's number. The last segment runs past the request's end."""
+        """One chunk's segments, each with its first bar's number. The last may run past the request's end."""
         shared = len(request.times) == 1
         spread, segment = _programs(self.method, self.mesh, shared)
         origin = request.paths(rows)[0]
         state = spread(states, origin.astype(np.int32))
-        noise = Noise.of(request.seed, 0)._replace(ids=request.noise_ids(rows))
+        noise: Any = Noise.of(request.seed, request.noise_ids(rows))
         block = self.method.block
         for at in range(0, request.steps, self.length):
             which = slice(None) if shared else origin
@@ -147,7 +150,7 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
     if not backends:
         return plain
     states = plain.begin(probe.origins)
-    rows = np.arange(plain.chunk_size(1, probe.steps))
+    rows = np.arange(plain.chunk_size(1, 0))
 
     def bars(sampler: Sampler) -> Made:
         return jax.tree.map(lambda x: np.asarray(x)[: probe.steps], next(sampler.segments(probe, states, rows))[1])

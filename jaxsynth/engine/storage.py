@@ -79,7 +79,8 @@ def load(path: PathLike) -> Model:
 
 
 def _rebuild(header: dict[str, Any], tree: dict[str, Any], path: str) -> Model:
-    session = Session(**{name: tuple(x) if isinstance(x, list) else x for name, x in header["session"].items()})
+    stored = header["session"]
+    session = Session(**{**stored, "offsets": tuple(stored["offsets"]), "weekdays": tuple(stored["weekdays"])})
     times, symbols = session.times(*tree["times"]), pd.Index(header["symbols"], name="symbol")
     history = Market(
         pd.DataFrame(tree["prices"], times, symbols),

@@ -186,7 +186,8 @@ def _periods(
             raise JaxsynthError(f"{name} has other symbols or fields than the first model. Evaluate it apart.")
         if model.training_range[1] >= test.times[0]:
             raise DataError(
-                f"{name} was trained up to {model.training_range[1]}, so it has seen the test period, which starts at {test.times[0]}."
+                f"{name} was trained up to {model.training_range[1]}, so it has seen the test period, "
+                f"which starts at {test.times[0]}."
             )
     if train.times[-1] >= test.times[0]:
         raise DataError(f"The test period must follow the training period, which ends at {train.times[-1]}.")

@@ -142,9 +142,9 @@ def correlation_matrices(card: Scorecard, figure: Figure) -> bool:
         matrices = [squareform(measured.pooled(name), checks=False) for name in names if name in measured.statistics]
         matrix = np.tril(matrices[0]) + np.triu(matrices[-1]) + np.eye(len(symbols))
         image = panel.imshow(matrix, vmin=-1, vmax=1, cmap="RdBu_r")
-        panel.set_xticks([])
-        panel.set_yticks(*((range(len(symbols)), [literal(s) for s in symbols]) if panel is panels[0] else ([],)))
+        panel.set(xticks=[], yticks=[])
         panel.tick_params(labelsize=min(8, 150 / len(symbols)), length=0)
+    panels[0].set_yticks(range(len(symbols)), [literal(symbol) for symbol in symbols])
     figure.colorbar(image, ax=panels, shrink=0.75)
     return True
 

@@ -72,7 +72,7 @@ def score_origin(draws: Outcomes, real: Outcomes) -> dict[str, float]:
         "CRPS, portfolio (%)": crps(portfolio, outcome),
         "coverage, volatility": covered(draws.volatility, real.volatility),
         "coverage, return": covered(draws.returns, real.returns),
-        "VaR breaches": np.float64(outcome < np.quantile(portfolio, VAR_LEVEL, method="weibull")),
+        "VaR breaches": np.asarray(outcome < np.quantile(portfolio, VAR_LEVEL, method="weibull"), float),
     }
     return {name: float(mean(np.ravel(x))) for name, x in scores.items()}
 

@@ -160,9 +160,8 @@ class Scorecard:
             for what in ("volatility", "volume"):
                 if (row := f"CRPS, {what}") in table.index and name != "garch":
                     change = own[row] / garch[row] - 1
-                    said.append(
-                        f"On the test period it forecasts {what} {abs(change):.0%} {'better' if change < 0 else 'worse'} than GARCH."
-                    )
+                    way = "better" if change < 0 else "worse"
+                    said.append(f"On the test period it forecasts {what} {abs(change):.0%} {way} than GARCH.")
             shares = [own[f"coverage, {what}"] for what in ("volatility", "return")]
             width = "too narrow" if min(shares) < 0.85 else "too wide" if max(shares) > 0.95 else "about right"
             said.append(

@@ -55,4 +55,5 @@ def products(start: Array, *pairs: tuple[Any, Any]) -> Array:
 def settings(interpret: bool, **compiler: Any) -> dict[str, Any]:
     """Keywords for `plgpu.kernel`. Under the default lowering, JAX 0.11 misreads some shared memory."""
     params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane, **compiler)
-    return {"compiler_params": params, **({"interpret": plgpu.InterpretGPUParams()} if interpret else {})}
+    newest: Any = plgpu  # Only JAX 0.12 has an interpreter that runs these kernels.
+    return {"compiler_params": params, **({"interpret": newest.InterpretGPUParams()} if interpret else {})}

@@ -58,7 +58,10 @@ def fits(channels: int, past: int) -> bool:
 
 
 def pack(generator: PyTree) -> list[Packed]:
-    """From parameters widened to `CHANNELS`. Run it outside `jit`: arrays sliced inside it lose the alignment that the copy engine needs."""
+    """From parameters widened to `CHANNELS`.
+
+    Run this outside `jit`: arrays sliced inside it lose the alignment that the copy engine needs.
+    """
     packed = []
     for index in range(_BLOCKS):
         w = jax.device_get(generator[f"block{index}"])

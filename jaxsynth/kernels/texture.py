@@ -69,11 +69,8 @@ def pack(weights: Weights) -> Packed:
         [w["skip"][output, source].T for output in halves for source in halves],
     )
     gains = np.repeat(by_row(np.column_stack([w["gains"], w["explained"]])).T[..., None], BARS, -1)
-    return Packed(
-        *(jnp.asarray(np.stack(x), jnp.float16) for x in operands),
-        jnp.asarray(by_row(w["embedding"].T)),
-        jnp.asarray(gains),
-    )
+    matrices = [jnp.asarray(np.stack(x), jnp.float16) for x in operands]
+    return Packed(*matrices, *map(jnp.asarray, (by_row(w["embedding"].T), gains)))
 
 
 def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"], interpret: bool = False) -> Block:
@@ -89,7 +86,7 @@ def fused_texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"
     def kernel(key: Any, ids: Any, boosts: Any, *refs: Any) -> None:
         source, out = Packed(*refs[:6]), refs[6]
         mixing, first, second, skip, draws, arrived = refs[7:]
-        for matrix, copy in zip(source[:4], (mixing, first, second, skip), strict=True):
+        for matrix, copy in zip(refs[:4], (mixing, first, second, skip), strict=True):
             plgpu.copy_gmem_to_smem(matrix, copy, arrived)
         words = key[0], key[1]
         embedding, gains = load(source.embedding), [load(source.gains.at[i]) for i in range(6)]

@@ -62,7 +62,10 @@ class Paths:
         times: ArrayLike | None = None,
         symbols: Sequence[str] | None = None,
     ) -> "Paths":
-        """Another tool's (path, time, symbol) arrays. Without `start_prices`, the first bar is the start and its return is 0."""
+        """Another tool's (path, time, symbol) arrays.
+
+        Without `start_prices`, the first bar is the start and its return is 0.
+        """
         prices = np.asarray(prices, np.float64)
         if prices.ndim != 3 or not prices.size:
             raise DataError(f"Prices must have shape (path, time, symbol), not {prices.shape}.")
@@ -114,7 +117,9 @@ class Paths:
         arrays = {"prices": self.prices, "volumes": self.volumes, "returns": self.returns}
         variables = {name: (dims, x) for name, x in arrays.items() if x is not None}
         times = (
-            {"time": self.times.rename("time")} if len(self.timelines) == 1 else {"timestamp": (dims[:2], self.times)}
+            {"time": self.timelines[0].rename("time")}
+            if len(self.timelines) == 1
+            else {"timestamp": (dims[:2], self.times)}
         )
         return xarray.Dataset(
             {**variables, "start_prices": (("path", "symbol"), self.start_prices)},

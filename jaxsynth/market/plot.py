@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -60,7 +61,7 @@ def plot_paths(
     return figure
 
 
-def _label_times(axis, times: pd.Index) -> None:  # type: ignore[no-untyped-def]
+def _label_times(axis: Axis, times: pd.Index) -> None:
     dated = isinstance(times, pd.DatetimeIndex)
     layout = "%b %d\n%H:%M" if dated and (times[-1] - times[0]).days < 6 else "%Y-%m-%d"
 

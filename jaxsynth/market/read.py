@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from jaxsynth.market.market import Market, Repair
 from jaxsynth.market.session import Session
 from jaxsynth.market.splits import Splits, adjust_splits
 
-Source = PathLike | pd.DataFrame | pd.Series
+Source: TypeAlias = PathLike | pd.DataFrame | pd.Series
 
 _log = logging.getLogger("jaxsynth")
 

@@ -1,7 +1,7 @@
 """When a market trades: its bars, its days, and the times that come next."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ def weekday(days: Int[np.ndarray, " day"]) -> Int[np.ndarray, " day"]:
     return (days + 3) % 7
 
 
-def exchange(name: str, first: int | None = None, last: int | None = None):  # type: ignore[no-untyped-def]
+def exchange(name: str, first: int | None = None, last: int | None = None) -> Any:
     """The named exchange calendar, between two days counted from 1970."""
     import exchange_calendars
 

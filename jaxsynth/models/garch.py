@@ -101,7 +101,7 @@ class Garch(Method):
     def _next(self, params: PyTree, expected: Expected, x: Array, u: Array | None) -> Expected:
         omega, alpha, beta = params["garch"]["weights"][..., None]
         variance = omega + alpha * x**2 + beta * expected.variance
-        if u is None:
+        if u is None or expected.volume is None:
             return Expected(variance, None)
         phi, theta = params["arma"]["weights"][..., None]
         return Expected(variance, phi * u + theta * (u - expected.volume))

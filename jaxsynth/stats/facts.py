@@ -109,8 +109,8 @@ def stylized_facts(stretch: Stretch, bars_per_day: int) -> Statistics:
         found["volume memory"] = autocorrelation(v, memory_lags)
         found["volume levels"] = quantiles(v, [0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
         found["volume-volatility"] = correlation(size, v)
-        two_days = [_in_groups(x, 2 * days.shape[1]).swapaxes(0, 1) for x in (size, v)]
-        found["volume-volatility over two days"] = correlation(*two_days)[0]
+        sizes, volumes = (_in_groups(x, 2 * days.shape[1]).swapaxes(0, 1) for x in (size, v))
+        found["volume-volatility over two days"] = correlation(sizes, volumes)[0]
         if several:
             found["volume correlation"] = _pairs(v)
         if intraday:

@@ -125,7 +125,7 @@ class Comets(Trained):
 
     def prepare(self, real: Window) -> Data:
         sequence = self.layout.bars_per_day if self.layout.sequences else None
-        observed = np.isfinite(real.series.returns).any(1)
+        observed = np.isfinite(real.series.returns).sum(1) > 0
         return Data(real, choose_starts(observed, self.past, self.future, sequence))
 
     def _windows(self, data: Data, starts: Array) -> Window:

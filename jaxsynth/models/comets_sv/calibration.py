@@ -2,16 +2,17 @@
 
 Training looks one patch ahead. A rollout feeds on itself, and magnifies a bias of a fraction of a percent
 into a visible drift. So paths are run for months, compared with stretches of the training data, and the
-forecast's intercepts and the shocks' correlations are moved by the difference.
+forecast's intercepts, the shocks' correlations and the market's unevenness are moved by the difference.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth import hardware
 from jaxsynth.market.features import Scaling, Series
@@ -24,6 +25,8 @@ ROUNDS = 12
 _STRETCHES = 6
 _VALUES_A_ROUND = 5e7
 _NUDGE = 0.002
+_MARKET_VARIANCE = 0.02
+"""About the variance of a patch's market-wide surprise in log volatility. Calibration may add up to half as much."""
 
 
 class Summary(NamedTuple):
@@ -31,6 +34,8 @@ class Summary(NamedTuple):
 
     levels: Float[Array, "series asset"]
     correlations: Float[Array, "series asset asset"]
+    unevenness: Float[Array, ""]
+    """The log of the variance, from one 24th of a stretch to another, of the market's log volatility."""
 
 
 def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary, Summary]:
@@ -53,7 +58,21 @@ def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary,
         raw = raw.reshape(-1, raw.shape[-1])
         totals.append(((level[:, 0] * usable).sum(0), raw.T @ raw))
         counts.append((usable.sum(0), usable.T @ usable))
-    return tuple(Summary(*map(jnp.stack, zip(*parts, strict=True))) for parts in (totals, counts))  # type: ignore[return-value]
+    unevenness = _unevenness(series.returns, jnp.isfinite(real.series.returns))
+    sums, numbers = ([jnp.stack(x) for x in zip(*parts, strict=True)] for parts in (totals, counts))
+    return Summary(sums[0], sums[1], unevenness.sum()), Summary(numbers[0], numbers[1], jnp.float32(len(unevenness)))
+
+
+def _unevenness(
+    returns: Float[Array, "path time asset"], seen: Bool[Array, "path time asset"]
+) -> Float[Array, " path"]:
+    paths, bars, _ = returns.shape
+    parts = min(24, bars)
+    size, count = (
+        x[:, : bars // parts * parts].reshape(paths, parts, -1).sum(-1)
+        for x in (jnp.where(seen, jnp.abs(returns), 0), seen)
+    )
+    return jnp.log(jnp.nanvar(jnp.log(size / count + 1e-3), 1) + 1e-6)
 
 
 def _shortfall(
@@ -80,15 +99,16 @@ def _shortfall(
     return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts)
 
 
-def _corrected(params: PyTree, bias: np.ndarray, correlations: np.ndarray | None = None) -> PyTree:
+def _corrected(params: PyTree, bias: Array | np.ndarray, rest: Summary | None = None) -> PyTree:
     params = jax.tree.map(lambda x: x, params)
     params["forecast"]["params"]["bias"] += bias[..., None].astype(np.float32)
-    if correlations is not None:
-        generator = params["generator"]
-        factors = np.array(generator["fixed"]["bar_mixing"])
-        for index, change in enumerate(correlations):
+    if rest is not None:
+        fixed = params["generator"]["fixed"]
+        fixed["bar_mixing"] = factors = np.array(fixed["bar_mixing"])
+        for index, change in enumerate(rest.correlations):
             factors[index] = mixing(factors[index] @ factors[index].T + change)
-        generator["fixed"]["bar_mixing"] = factors
+        variance = fixed["weather"] ** 2 + _MARKET_VARIANCE * np.nan_to_num(rest.unevenness)
+        fixed["weather"] = np.float32(np.sqrt(np.clip(variance, 0, _MARKET_VARIANCE / 2)))
     return params
 
 
@@ -122,7 +142,9 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
         common = errors.levels.mean(1, keepdims=True)
         step = 0.9 / max(round_ - 3, 1)
         params = _corrected(
-            params, step * (common / together + (errors.levels - common) / apart), 1.3 * step * errors.correlations
+            params,
+            step * (common / together + (errors.levels - common) / apart),
+            jax.tree.map(partial(np.multiply, 1.3 * step), errors),
         )
         if round_ < ROUNDS:
             errors = shortfall(params, round_)

@@ -68,23 +68,25 @@ def generate(
     strength = weights["burst"]
     returns, volumes = texture(weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0]))
 
-    # News moves a whole patch's volatility and volume, by more at some times of day.
+    # News moves a whole patch's volatility and volume, by more at some times of day. Weather moves every asset's.
     news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))
     news, flow = (z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True))
     loadings, amplitude = weights["loadings"].T[..., None], weights["amplitude"][slots].T
-    size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news
+    weather = weights["weather"] * noise.normals(3, ())[0]
+    size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news + weather - weights["weather"] ** 2 / 2
 
     returns *= jnp.exp(size) * jnp.exp(strength[2] * burst)[:, None]
     if volumes is None or outlook.volume is None:
         return Block(returns, None)
-    level = outlook.volume + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
+    level = outlook.volume + weather + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
     return Block(returns, volumes + level + loadings[5] * burst[:, None])
 
 
 class Generator(nn.Module):
     """Weights are shared across assets but for embeddings, loadings and correlations.
 
-    The "fixed" collection holds what is measured on the data: correlations to start from, and volume's spread.
+    The "fixed" collection holds what is measured on the data: correlations to start from, volume's spread,
+    and the size of the market-wide shock that calibration adds.
     """
 
     layout: Layout
@@ -132,5 +134,6 @@ class Generator(nn.Module):
             "skew": around("skew", 0.2, 2),
             "loadings": by_asset("loadings", [0.15, 0.15, 0, 0.2, 0.2, 0.05]) * jnp.where(np.arange(6) < 2, 1, spread),
             "amplitude": jnp.exp(0.3 * time),
+            "weather": fixed["weather"],
             "burst": around("burst", 0.1, 3),
         }

@@ -1,5 +1,6 @@
 """The summary of the past: moving averages over patches of bars, at several time scales."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -30,7 +31,7 @@ class Memory(NamedTuple):
     common: Float[Array, "scale 1 path"]
 
 
-def _observed(patches: Block, mean=jnp.mean) -> Memory:  # type: ignore[no-untyped-def]
+def _observed(patches: Block, mean: Callable = jnp.mean) -> Memory:
     """The values that `Memory` averages, bar by bar."""
     market = mean(patches.returns, 1, keepdims=True)
     return Memory(jnp.abs(patches.returns), patches.volumes, patches.returns, jnp.abs(market))

@@ -166,7 +166,7 @@ class CometsSV(Trained):
         """The moments of these windows, and their noise in half a batch."""
         size = max(self.batch_size // 2, 1)
         groups = int(np.clip(len(starts) // size, 64, 512))
-        chosen = np.random.default_rng(0).permutation(spaced(np.asarray(starts), groups * size))
+        chosen = np.random.default_rng(0).permutation(np.asarray(spaced(starts, groups * size)))
         return self._moments_of_groups(left, chosen.reshape(groups, size))
 
     @partial(jax.jit, static_argnums=0)
@@ -296,7 +296,7 @@ class CometsSV(Trained):
         return remember(cut(history.series, self.patch), self.rates)[0]
 
     def advance(self, params: PyTree, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
-        weights = params.get("weights") or self.generator.apply(params["generator"], method="weights")
+        weights: Any = params.get("weights") or self.generator.apply(params["generator"], method="weights")
         outlook: Any = self.forecast.apply(params["forecast"], carry, clock[0])
         if self.backend == "fused":
             from jaxsynth.kernels.texture import fused_texture as network
@@ -330,6 +330,7 @@ def _measure(patches: Block) -> PyTree:
     fixed = {
         "bar_mixing": np.stack([mixing(pairwise(x)) for x in flat]),
         "patch_mixing": np.stack([mixing(pairwise(x)) for x in patch_means]),
+        "weather": 0.0,
         "volume_spread": np.sqrt(np.nansum(flat[1] ** 2, 0) / np.maximum(np.isfinite(flat[1]).sum(0), 1)),
     }
     return {name: jnp.asarray(x, jnp.float32) for name, x in fixed.items()}
