@@ -1,7 +1,9 @@
 """What the devices at hand are good at."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,6 +12,19 @@ from jax.sharding import Mesh
 from numpy._core._multiarray_umath import __cpu_features__
 
 from jaxsynth.errors import JaxsynthError
+
+Function = TypeVar("Function", bound=Callable)
+
+
+def in_32_bits(function: Function) -> Function:
+    """The models are 32-bit, even in a program that has switched on JAX's 64-bit types."""
+
+    @wraps(function)
+    def narrowed(*arguments: Any, **keywords: Any) -> Any:
+        with jax.enable_x64(False):
+            return function(*arguments, **keywords)
+
+    return cast(Function, narrowed)
 
 
 def cores() -> int:

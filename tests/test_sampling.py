@@ -124,6 +124,18 @@ def test_gradients_flow_through_the_generator():
     assert traded(0.0)[1] == pytest.approx(float(traded(0.01)[0] - traded(-0.01)[0]) / 0.02, rel=0.02)
 
 
+def test_a_program_with_64_bit_types_gets_the_same_paths(market):
+    want = fitted("garch").sample(2, steps=30).prices
+    jax.config.update("jax_enable_x64", True)
+    try:
+        model = js.fit(market, "garch")
+        close(model.sample(2, steps=30).prices, want)
+        close(jax.jit(model.functional(2, steps=30))(model.weights).prices, want)
+        assert model.map(lambda path: path.prices.astype(jnp.float64).sum(), 2, steps=30).dtype == np.float64
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
 def test_map_follows_a_change_to_a_captured_variable():
     model, factor = fitted("gbm"), {}
 

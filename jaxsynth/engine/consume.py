@@ -34,7 +34,7 @@ class Frame(NamedTuple):
 def as_path(bars: Made, frame: Frame, symbols: tuple[str, ...], volumes: bool) -> Path:
     """A batch of paths on `PATH_AXIS`. Fields that are not in `bars` are zeros, which cost nothing unread."""
     shape = (len(frame.times), *frame.start_prices.shape)
-    arrays: Any = {name: bars[name] if name in bars else jnp.zeros(shape) for name in BAR_FIELDS}
+    arrays: Any = {name: bars[name] if name in bars else jnp.zeros(shape, jnp.float32) for name in BAR_FIELDS}
     times, slots = (jnp.broadcast_to(x, (shape[0], shape[2])) for x in (frame.times, frame.slots))
     path = Path(**arrays, start_prices=frame.start_prices, times=times, slots=slots, symbols=symbols)
     return path if volumes else replace(path, volumes=None)

@@ -15,6 +15,7 @@ from jaxsynth.engine.rollout import Weights, context_bars
 from jaxsynth.engine.train import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
+from jaxsynth.hardware import in_32_bits
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.features import Scaling, Series, fit_scaling
 from jaxsynth.market.market import Market
@@ -30,7 +31,7 @@ def configure(kind: type[Method], market: Market, options: dict[str, Any]) -> Me
         takes = f"It takes {listing(known, 20)}" if known else "It takes none"
         raise JaxsynthError(f"{kind.name} has no option {listing(unknown)}. {takes}.")
     layout = Layout.of(market)
-    return kind(layout, **{**kind.defaults(layout), **options})
+    return kind(layout, **{**kind.defaults(layout, len(market), options), **options})
 
 
 def _checked_bars(method: Method, market: Market) -> Bars:
@@ -65,6 +66,7 @@ def _historical_drift(market: Market, bars: Bars) -> np.ndarray:
     return total / (bars.rows[last] - bars.rows[first]) * market.session.bars_per_year
 
 
+@in_32_bits
 def fit(method: Method, market: Market, seed: int, checkpoint: PathLike | None, resume: bool, show: bool) -> Model:
     bars = _checked_bars(method, market)
     scaling = fit_scaling(bars, method.layout.bars_per_day, method.features, method.ticks, market.priced)

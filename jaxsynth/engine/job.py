@@ -69,7 +69,7 @@ class Job(NamedTuple):
         request, sampler = self.request, self.sampler
         shape = [request.steps, sampler.method.layout.assets]
         shape.insert(path_axis, len(rows))
-        buffers = buffers or {name: jnp.empty(shape, device=sampler.by_path(path_axis)) for name in fields}
+        buffers = buffers or {name: jnp.empty(shape, jnp.float32, device=sampler.by_path(path_axis)) for name in fields}
         for at, segment in sampler.segments(request, self.states, rows):
             length = min(sampler.length, request.steps - at)
             buffers = programs().place(length, path_axis, buffers, segment, np.int32(at))

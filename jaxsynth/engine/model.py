@@ -162,6 +162,7 @@ class Model:
         schedule = jax.tree.map(lambda x: x if x.shape[1] == 1 else x[:, origin], request.schedule)
         bars, frame = rollout.segment_bars(self.method), frame_of(request, rows)
 
+        @hardware.in_32_bits
         def generate(weights: Weights, first_path: Any = 0) -> Path:
             weights = weights._replace(params=self.method.pack(weights.params))
             ids = request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)

@@ -29,7 +29,7 @@ TOLERANCE = 0.03
 _CPU_CHUNK_BYTES = 1 << 28
 _TRANSFER_BYTES = 1 << 32
 _log = logging.getLogger("jaxsynth")
-_begin = jax.jit(rollout.begin, static_argnums=0)
+_begin = hardware.in_32_bits(jax.jit(rollout.begin, static_argnums=0))
 
 
 def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
@@ -65,12 +65,14 @@ def _programs(method: Method, mesh: Mesh, shared_clock: bool) -> tuple[Callable,
         segment = sharded(
             segment, in_specs=(P(), state, noise, clock, P(), P()), out_specs=(state, P(None, None, "path"))
         )
-    return jax.jit(spread), jax.jit(segment, compiler_options=hardware.compiler_options(mesh.devices.flat[0]))
+    options = hardware.compiler_options(mesh.devices.flat[0])
+    return hardware.in_32_bits(jax.jit(spread)), hardware.in_32_bits(jax.jit(segment, compiler_options=options))
 
 
 class Sampler:
     """One backend of one model, with its weights on the devices."""
 
+    @hardware.in_32_bits
     def __init__(self, method: Method, weights: Weights) -> None:
         self.method = method
         self.mesh = hardware.local_mesh()

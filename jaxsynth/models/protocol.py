@@ -111,8 +111,8 @@ class Method(ABC):
                 raise JaxsynthError(f"{option.name} must be a number of at least 0, not {value!r}.")
 
     @classmethod
-    def defaults(cls, layout: Layout) -> dict[str, Any]:
-        """The defaults of options that depend on the bar size."""
+    def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
+        """The defaults of options that depend on the bar size, the number of bars, or the options given."""
         return {}
 
     def options(self) -> dict[str, Any]:

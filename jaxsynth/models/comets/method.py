@@ -69,7 +69,7 @@ class Comets(Trained):
             raise JaxsynthError(f"past + future must fit in the sequences' {self.layout.bars_per_day} steps.")
 
     @classmethod
-    def defaults(cls, layout: Layout) -> dict[str, Any]:
+    def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
         """A day's past for minute bars, as published; at least 60 bars otherwise; half of a sequence."""
         if layout.sequences:
             return {"past": layout.bars_per_day // 2, "future": -(-layout.bars_per_day // 2)}

@@ -11,6 +11,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxsynth.errors import whole_number
 from jaxsynth.hardware import is_hopper
 from jaxsynth.market.features import Block, Scaling, Series
 from jaxsynth.models.comets_sv.calibration import calibrate
@@ -84,14 +85,17 @@ class CometsSV(Trained):
     learning_rate: float = 4e-3
 
     @classmethod
-    def defaults(cls, layout: Layout) -> dict[str, Any]:
+    def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
         """Patches of about a quarter of an hour, a memory of 15 days, and 30,000 values in a batch."""
         if layout.sequences:
             return {"patch": 1, "memory": max(layout.bars_per_day // 8, 2), "batch_size": 128}
         patch = min(layout.bars_in(16), 16, max(layout.bars_per_day // 4, 1))
+        patch = whole_number("patch", given.get("patch", patch))
+        memory = int(np.clip(15 * layout.bars_per_day // patch, 250, 1500))
         return {
             "patch": patch,
-            "memory": int(np.clip(15 * layout.bars_per_day // patch, 250, 1500)),
+            # An average slower than the data has never been seen to settle, and would drift for months in a rollout.
+            "memory": max(min(memory, bars // patch // 2), 2),
             "batch_size": 2 * int(np.clip(480 // layout.assets, 4, 128)),
         }
 
