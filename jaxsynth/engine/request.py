@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
     distributed: bool
     """Under `jax.distributed`, each process makes its own range of the paths. False makes them all here."""
     precision: Literal["auto", "float32"]
-    """"auto" allows 16-bit matrix products and fused kernels where they are faster and pass a check."""
+    """With "auto", allow 16-bit matrix products and fused kernels where they are faster and pass a check."""
 
 
 class Origins(NamedTuple):

@@ -23,7 +23,7 @@ from jaxsynth.noise import Noise
 
 T = TypeVar("T")
 
-TOLERANCE = 0.03
+TOLERANCE, BFLOAT16_TOLERANCE = 0.01, 0.03
 """The largest relative error against float32 that a faster backend may have."""
 
 _CPU_CHUNK_BYTES = 1 << 28
@@ -114,11 +114,8 @@ class Sampler:
         length = rollout.context_bars(self.method)
 
         def one(origin: int) -> State:
-            return jax.device_get(
-                _begin(
-                    self.method, self.weights, origins.window(origin, length), origins.prices[origin].astype(np.float32)
-                )
-            )
+            window, prices = origins.window(origin, length), origins.prices[origin].astype(np.float32)
+            return jax.device_get(_begin(self.method, self.weights, window, prices))
 
         states = in_order(one, range(len(origins.ends)), self.workers(True))
         return self.replicated(jax.tree.map(lambda *xs: np.stack(xs), *states))
@@ -175,7 +172,7 @@ def fastest_sampler(plain: Sampler, weights: Weights, probe: Request) -> Sampler
         except Exception as failure:  # A kernel can fail in any layer of the compiler or the driver.
             problem = f"failed here ({str(failure).strip().partition(chr(10))[0][:200]})"
         else:
-            if error < TOLERANCE:
+            if error < (BFLOAT16_TOLERANCE if backend == "bfloat16" else TOLERANCE):
                 return sampler
             problem = f"differs from float32 by {error:.1%} here"
         _log.warning("The %s backend of %s %s, so a slower one is used.", backend, method.name, problem)

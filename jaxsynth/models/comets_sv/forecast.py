@@ -164,7 +164,8 @@ def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: 
         total += 4 * bars * (common_share * overall * (common / (overall + 1e-6) / expected + jnp.log(expected))).sum()
         # Assets move together, so a row says less about a shared weight than about an asset's own.
         shared = 1 + 0.2 * (assets - 1)
-        for name, spread in _PRIORS.items():
+        # A signal has more to say about a whole day's stress than about that of one bar in a patch of minutes.
+        for name, spread in {**_PRIORS, "stress": 1.2 / bars**0.5}.items():
             total += (
                 (1 if name in ("mixture_by_asset", "loading") else shared) * ((params[name] / spread) ** 2).sum() / 2
             )
@@ -187,6 +188,5 @@ _PRIORS = {
     "mixture_by_time": 0.3,
     "mixture_by_asset": 0.5,
     "signal": 0.15,
-    "stress": 0.3,
     "stress_by_time": 0.3,
 }
