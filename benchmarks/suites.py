@@ -71,7 +71,7 @@ def sampling(args):
 
     plans = (
         ("comets-sv", comets_sv, 512, (32, 128, 512), (4096, 16384, 65536), comets_sv.LAYOUTS),
-        ("comets", comets, 128, (8, 16, 32), (512, 2048, 8192), comets.LAYOUTS[1:2] if ON_CPU else comets.LAYOUTS[1:]),
+        ("comets", comets, 128, (16, 32, 64), (512, 2048, 8192), comets.LAYOUTS[1:2] if ON_CPU else comets.LAYOUTS[1:]),
     )
     for name, peer, paths, cpu_batches, batches, layouts in plans:
         if name not in args.models:
@@ -95,14 +95,15 @@ def baselines(args):
     yield _ours(fitted, paths, name="garch, no volumes")
     returns = np.asarray(features(fitted, market()).series.returns, np.float64).T
     results = [arch_model(x[np.isfinite(x)], mean="Zero").fit(disp="off") for x in returns[:3]]
-    for method, batch in itertools.product(("simulation", "bootstrap"), (256, 2048)):
+    # One window is its best horizon: its cost for each bar grows with the length.
+    for method, batch in itertools.product(("simulation", "bootstrap"), (512, 4096)):
 
         def run(method=method, batch=batch):
             for result in results:
-                x = result.forecast(horizon=4 * DAY, method=method, simulations=batch).simulations.values[0]
+                x = result.forecast(horizon=WINDOW, method=method, simulations=batch).simulations.values[0]
                 np.exp(np.cumsum(1e-3 * x, 1)).mean(1)
 
-        windows = batch * 4 * DAY / WINDOW * len(results) / len(returns)
+        windows = batch * len(results) / len(returns)
         yield _row("garch, no volumes", "arch", method, batch, windows, timed(run, 3))
 
 

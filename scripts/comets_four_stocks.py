@@ -15,9 +15,9 @@ def main():
     parser.add_argument("--checkpoint", default="comets-four.checkpoint")
     args = parser.parse_args()
     train, test = periods("djia_1min_2018", symbols=["KO", "PEP", "XOM", "CVX"])
-    model = js.fit(
-        train, "comets", steps=args.steps, batch_size=args.batch_size, checkpoint=args.checkpoint, resume=True
-    )
+    options = {"steps": args.steps, "batch_size": args.batch_size}
+    options |= {"critic_updates": 5, "generator_updates": 1} if args.usual_ratio else {}
+    model = js.fit(train, "comets", checkpoint=args.checkpoint, resume=True, **options)
     print(model.log.iloc[:: max(len(model.log) // 15, 1)].round(3).to_string())
     print("kept:", model.log.loc[[model.log["validation"].idxmin()]].round(3).to_string(), sep="\n")
     print(js.evaluate(model, test, train=train))
