@@ -16,8 +16,8 @@ from jaxsynth.hardware import local_mesh
 ON_CPU = jax.default_backend() == "cpu"
 
 
-def _row(name, library, setting, batch, amount, seconds, unit="windows/s", **more):
-    first, median = seconds
+def _row(name, library, setting, batch, amount, timings, unit="windows/s", **more):
+    first, median = timings
     timing = {"rate": amount / median, "unit": unit, "compile_s": max(first - median, 0)}
     return {"model": name, "library": library, "setting": setting, "batch": batch, **timing, **more}
 
