@@ -165,6 +165,14 @@ def test_overnight_moves_are_put_back_at_the_open():
     assert np.corrcoef(made[:, 0].T).mean() == pytest.approx(np.corrcoef(bars.overnight[1:].T).mean(), abs=0.08)
 
 
+@pytest.mark.parametrize("assets", [1, 50, 300])
+def test_any_number_of_assets(assets):
+    market = js.simulated_market(assets, days=10, bars_per_day=39)
+    paths = js.fit(market, "gbm").sample(40, days=2)
+    assert paths.prices.shape == (40, 78, assets)
+    assert paths.returns.std() == pytest.approx(np.log(market.prices).diff().stack().std(), rel=0.2)
+
+
 def test_prices_stay_accurate_over_a_year_of_minutes():
     paths = fitted("gbm").sample(2, steps=100_000)
     exact = paths.start_prices[:, None] * np.exp(paths.returns.cumsum(1, np.float64))

@@ -98,7 +98,7 @@ class Sampler:
         assets = self.method.layout.assets
         working = path_bytes + 24 * assets * self.length
         if self.device.platform == "cpu":
-            size = self.method.cache_paths * 2 ** int(np.clip(np.round(np.log2(30 / assets)), -2, 1))
+            size = max(int(self.method.cache_paths * 2 ** np.clip(np.round(np.log2(30 / assets)), -2, 1)), 1)
             room = _CPU_CHUNK_BYTES // working
         else:
             memory = (self.device.memory_stats() or {}).get("bytes_limit", 8 << 30)
