@@ -154,7 +154,8 @@ def scale(args):
                     yield _row(
                         name, "jaxsynth", setting, paths, paths * days * DAY / WINDOW, seconds, seconds=seconds[1]
                     )
-                    if 10 * seconds[1] > args.budget:
+                    # Up to a chunk's worth, ten times the paths take no longer.
+                    if seconds[1] * (10 if paths >= 100 else 1) > args.budget:
                         break
 
 
