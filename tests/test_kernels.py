@@ -90,8 +90,8 @@ def test_a_kernel_that_cannot_run_falls_back_with_a_message(monkeypatch, caplog)
 
 
 def test_a_backend_that_is_wrong_falls_back_to_the_next(monkeypatch, caplog):
-    def pack(self, params):
-        return {**params, "drift": params["drift"] + (self.backend == "float16")}
+    def pack(self, params, original=Comets.pack):
+        return {**original(self, params), "drift": params["drift"] + (self.backend == "float16")}
 
     monkeypatch.setattr(Comets, "backends", lambda *_: ("float16", "bfloat16"))
     monkeypatch.setattr(Comets, "pack", pack)
