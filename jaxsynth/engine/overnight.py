@@ -15,7 +15,6 @@ from scipy.signal import lfilter
 from jaxsynth.noise import ENGINE_STREAM, Noise
 from jaxsynth.stats.correlation import mixing, pairwise
 
-_ELASTICITY = 0.75
 _PRIOR_NIGHTS = 20
 
 
@@ -29,6 +28,11 @@ class Overnight(NamedTuple):
 def _decay(bars_per_day: int) -> float:
     """Recent volatility is that of about the last day."""
     return 1 - 1 / max(bars_per_day, 10)
+
+
+def _response(level: Float[Array, "..."]) -> Float[Array, "..."]:
+    """How overnight moves grow with recent volatility: to the power 3/4, by square roots because they are faster."""
+    return jnp.sqrt(level * jnp.sqrt(level))
 
 
 def recent_level(returns: Float[Array, "time asset"], bars_per_day: int) -> Float[Array, " asset"]:
@@ -52,7 +56,7 @@ def fit_overnight(
         for x in (np.abs(np.nan_to_num(returns)), np.isfinite(returns))
     ]
     day = np.sqrt((scale**2).sum(0))
-    shocks = moves / day / ((filtered[0] + 1) / (filtered[1] + 1)) ** _ELASTICITY
+    shocks = moves / day / np.asarray(_response((filtered[0] + 1) / (filtered[1] + 1)))
     seen = np.isfinite(shocks)
     sizes = np.abs(np.nan_to_num(shocks))
     pooled = (sizes.sum() + 0.5) / (seen.sum() + 1)
@@ -100,7 +104,7 @@ def overnight_moves(
     nights: Int[Array, "time #path"],
 ) -> Float[Array, "time asset path"]:
     """Put the moves into a block. `nights` is 0, or at an open its number, from 1."""
-    moves = lax.optimization_barrier(shocks * jnp.sqrt(level * jnp.sqrt(level)))  # The power `_ELASTICITY`.
+    moves = lax.optimization_barrier(shocks * _response(level))
     # Nights are few, and arithmetic on masks vectorises where a gather does not.
     masks = lax.optimization_barrier(
         (nights[:, None] == jnp.arange(len(shocks) + 1)[:, None, None, None]).astype(returns.dtype)
