@@ -41,18 +41,18 @@ def main():
 
     results = {"device": hardware.describe(), "versions": versions(), "rows": []}
     print(results["device"], results["versions"])
-    print(f"{'model':18}{'library':16}{'setting':36}{'batch':>10}{'rate':>14}{'':11}{'compile':>8}")
+    print(f"{'model':22}{'library':16}{'setting':38}{'batch':>10}{'rate':>14}{'':11}{'compile':>8}")
     for suite in suites:
         for row in SUITES[suite](args):
             print(
-                "{model:18}{library:16}{setting:36}{batch:10,}{rate:14,.2f} {unit:10}{compile_s:7.1f}s".format(**row),
+                "{model:22}{library:16}{setting:38}{batch:10,}{rate:14,.2f} {unit:10}{compile_s:7.1f}s".format(**row),
                 flush=True,
             )
             results["rows"].append({"suite": suite, **row})
             args.json.write_text(json.dumps(results, indent=1))
     for name in dict.fromkeys(row["model"] for row in results["rows"]):
         ours, peers = chart.best_rows(results["rows"], name)
-        for row in (row for row in ours if "default" in row):
+        for row in (row for row in ours if row.get("default")):
             for peer in peers:
                 ratio = row["rate"] / peer["rate"]
                 print(f"{name} ({row['setting']}): {ratio:.2f} x {peer['library']}, {peer['setting']}")

@@ -12,6 +12,7 @@ import jaxsynth as js
 from jaxsynth.engine.request import real_window
 
 DAY, WINDOW = 390, 150
+ON_CPU = jax.default_backend() == "cpu"
 
 
 @cache
@@ -22,7 +23,8 @@ def market(assets=30):
 @cache
 def model(name, assets=30, volumes=True):
     """Speed does not depend on training, so this is brief. `comets` gets random weights of a lively size."""
-    options = {"comets": {"steps": 1, "batch_size": 2}, "comets-sv": {"steps": 20}}.get(name, {})
+    brief = {"comets-sv": {"steps": 20}, "difftime": {"steps": 20}, "wavelet-gan": {"steps": 2}}
+    options = {"comets": {"steps": 1, "batch_size": 2}, **brief}.get(name, {})
     data = market(assets) if volumes else replace(market(assets), volumes=None)
     fitted = js.fit(data, name, progress=False, **options)
     return with_random_weights(fitted) if name == "comets" else fitted
@@ -63,3 +65,20 @@ def timed(run, repeats=5):
         run()
         seconds.append(time.perf_counter() - start)
     return seconds[0], statistics.median(seconds[1:])
+
+
+def row(name, library, setting, batch, amount, timings, unit="windows/s", **more):
+    first, median = timings
+    timing = {"rate": amount / median, "unit": unit, "compile_s": max(first - median, 0)}
+    return {"model": name, "library": library, "setting": setting, "batch": batch, **timing, **more}
+
+
+def torch_device(frozen=True):
+    """Also gives PyTorch its best settings. `frozen` weights are for inference without gradients."""
+    import torch._inductor.config
+
+    torch._inductor.config.freezing = frozen
+    if not torch.cuda.is_available():
+        return "cpu"
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+    return "cuda"

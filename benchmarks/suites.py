@@ -9,35 +9,30 @@ import jax
 import numpy as np
 
 import jaxsynth as js
-from benchmarks.setup import DAY, WINDOW, features, first_carry, market, model, reduction, timed
+from benchmarks import papers
+from benchmarks.setup import (
+    DAY,
+    ON_CPU,
+    WINDOW,
+    features,
+    first_carry,
+    market,
+    model,
+    reduction,
+    row,
+    timed,
+    torch_device,
+)
 from jaxsynth.engine.train import programs
 from jaxsynth.hardware import local_mesh
-
-ON_CPU = jax.default_backend() == "cpu"
-
-
-def _row(name, library, setting, batch, amount, timings, unit="windows/s", **more):
-    first, median = timings
-    timing = {"rate": amount / median, "unit": unit, "compile_s": max(first - median, 0)}
-    return {"model": name, "library": library, "setting": setting, "batch": batch, **timing, **more}
 
 
 def _ours(fitted, paths, precision="auto", name=None):
     seconds = timed(lambda: fitted.map(reduction, paths, days=24, precision=precision))
     setting = f"{'default, ' if precision == 'auto' else ''}{fitted.backend(precision)}"
-    return _row(
+    return row(
         name or fitted.name, "jaxsynth", setting, paths, paths * 24 * DAY / WINDOW, seconds, default=precision == "auto"
     )
-
-
-def _torch_device():
-    import torch
-
-    torch._inductor.config.freezing = True
-    if not torch.cuda.is_available():
-        return "cpu"
-    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-    return "cuda"
 
 
 def _pytorch(fitted, peer, batches, layouts):
@@ -46,7 +41,7 @@ def _pytorch(fitted, peer, batches, layouts):
 
     from benchmarks.peers.pipeline import Pipeline
 
-    device, carry = _torch_device(), first_carry(fitted)
+    device, carry = torch_device(), first_carry(fitted)
     eager = itertools.product(dict.fromkeys([peer.LAYOUTS[0], *layouts]), ["float32"], [False], batches)
     for layout, dtype, compiled, batch in [
         *eager,
@@ -60,13 +55,11 @@ def _pytorch(fitted, peer, batches, layouts):
         steps = -(-steps // pipeline.block) * pipeline.block
         seconds = timed(lambda p=pipeline, b=batch, s=steps: p.run(b, s))
         setting = f"{'compiled' if compiled else 'eager'}, {dtype}, {layout}"
-        yield _row(fitted.name, f"PyTorch ({device})", setting, batch, batch * steps / WINDOW, seconds, dtype=dtype)
+        yield row(fitted.name, f"PyTorch ({device})", setting, batch, batch * steps / WINDOW, seconds, dtype=dtype)
 
 
 def sampling(args):
     """Both generators on 30 stocks and 24-day paths, through `model.map`, beside PyTorch."""
-    import torch._inductor.config  # noqa: F401
-
     from benchmarks.peers import comets, comets_sv
 
     plans = (
@@ -80,7 +73,7 @@ def sampling(args):
         yield _ours(fitted, paths)
         if fitted.backend() != "float32":
             yield _ours(fitted, paths if ON_CPU else 8192, "float32")
-        batches = batches if _torch_device() == "cuda" else cpu_batches
+        batches = batches if torch_device() == "cuda" else cpu_batches
         yield from _pytorch(fitted, peer, args.batches or batches, peer.LAYOUTS if args.all_layouts else layouts)
 
 
@@ -104,13 +97,11 @@ def baselines(args):
                 np.exp(np.cumsum(1e-3 * x, 1)).mean(1)
 
         windows = batch * len(results) / len(returns)
-        yield _row("garch, no volumes", "arch", method, batch, windows, timed(run, 3))
+        yield row("garch, no volumes", "arch", method, batch, windows, timed(run, 3))
 
 
 def training(args):
     """Updates of `comets` at the published batch size, beside PyTorch."""
-    import torch._inductor.config
-
     from benchmarks.peers import comets
 
     fitted = model("comets")
@@ -119,15 +110,14 @@ def training(args):
     init, steps, _ = programs(method, local_mesh())
     run = init(key, data)
     seconds = timed(lambda: jax.block_until_ready(steps(run.state, run.totals, data, key, 0, count)), 3)
-    yield _row("comets, training", "jaxsynth", "default", 128, 5 * count, seconds, "updates/s", default=True)
+    yield row("comets, training", "jaxsynth", "default", 128, 5 * count, seconds, "updates/s", default=True)
 
-    device, series = _torch_device(), np.nan_to_num(np.concatenate(real.series, -1))
-    torch._inductor.config.freezing = False
+    device, series = torch_device(False), np.nan_to_num(np.concatenate(real.series, -1))
     for layout, compiled in (("conv1d", False), ("channels-last", False), ("channels-last", True)):
         step = comets.training_step(replace(fitted, method=method), series, device, layout, compiled)
         seconds = timed(lambda step=step: [step() for _ in range(count)], 3)
         setting = f"{'compiled' if compiled else 'eager'}, float32, {layout}"
-        yield _row(
+        yield row(
             "comets, training", f"PyTorch ({device})", setting, 128, 5 * count, seconds, "updates/s", dtype="float32"
         )
 
@@ -151,7 +141,7 @@ def scale(args):
                 for paths in (1, 10, 100, 1000, 10_000, 100_000, 1_000_000):
                     seconds = timed(lambda run=run, n=paths, d=days: run(n, d), 1 if paths > 10 else 3)
                     setting = f"{assets} assets, {days} days, {destination}"
-                    yield _row(
+                    yield row(
                         name, "jaxsynth", setting, paths, paths * days * DAY / WINDOW, seconds, seconds=seconds[1]
                     )
                     # Up to a chunk's worth, ten times the paths take no longer.
@@ -163,7 +153,20 @@ def fitting(args):
     """`fit` with default settings on 35 simulated days of 30 stocks. Only the first call compiles."""
     data = js.simulated_market(30, days=35)
     first, again = timed(lambda: js.fit(data, progress=False), 1)
-    yield _row("comets-sv, fit", "jaxsynth", "default", 1, 1, (first, again), "fits/s", seconds=first)
+    yield row("comets-sv, fit", "jaxsynth", "default", 1, 1, (first, again), "fits/s", seconds=first)
 
 
-SUITES = {suite.__name__: suite for suite in (sampling, baselines, training, scale, fitting)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        sampling,
+        baselines,
+        training,
+        scale,
+        fitting,
+        papers.diffusion,
+        papers.cwt,
+        papers.wavelet_gan,
+        papers.style,
+    )
+}

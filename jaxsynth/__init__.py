@@ -17,11 +17,15 @@ if TYPE_CHECKING:
     from jaxsynth.market.paths import Paths as Paths
     from jaxsynth.market.read import read as read
     from jaxsynth.market.simulated import simulated_market as simulated_market
+    from jaxsynth.scenarios import Correlation as Correlation
+    from jaxsynth.scenarios import Shock as Shock
+    from jaxsynth.scenarios import Volatility as Volatility
 
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line starts without loading JAX or pandas.
 _EXPORTS = {
+    "Correlation": "scenarios",
     "DataError": "errors",
     "JaxsynthError": "errors",
     "Market": "market.market",
@@ -29,6 +33,8 @@ _EXPORTS = {
     "Path": "market.paths",
     "Paths": "market.paths",
     "Scorecard": "evaluation.scorecard",
+    "Shock": "scenarios",
+    "Volatility": "scenarios",
     "evaluate": "evaluation.evaluate",
     "fit": "api",
     "load": "api",
@@ -36,10 +42,13 @@ _EXPORTS = {
     "read": "market.read",
     "simulated_market": "market.simulated",
 }
-__all__ = list(_EXPORTS)
+_MODULES = ("diffusion", "models", "stats", "wavelets")
+__all__ = [*_EXPORTS, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"jaxsynth.{name}")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'jaxsynth' has no attribute {name!r}")
     return getattr(import_module(f"jaxsynth.{_EXPORTS[name]}"), name)

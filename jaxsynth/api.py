@@ -1,5 +1,7 @@
 """`fit` and `load`."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ def fit(
     data: Market | Source,
     model: str = "comets-sv",
     *,
+    content: Market | Source | None = None,
     seed: int = 0,
     checkpoint: PathLike | None = None,
     resume: bool = False,
@@ -28,6 +31,7 @@ def fit(
     Args:
         data: A Market, or anything that `read` takes.
         model: The kind of model.
+        content: For style-transfer, the high-frequency data. `data` gives the style.
         seed: The same data, options and seed give the same model on the same device.
         checkpoint: A folder in which training saves itself every few seconds, and on Ctrl-C.
         resume: Continue from `checkpoint`, if it holds a run. `steps` may be larger than it was.
@@ -38,9 +42,16 @@ def fit(
         raise JaxsynthError("resume=True needs the checkpoint= folder to resume from.")
     cache.enable()
     kind = models.find(model)
+    if getattr(kind, "takes_content", False) == (content is None):
+        needs = "needs high-frequency data as" if content is None else "takes no"
+        raise JaxsynthError(f"{model} {needs} content (--content).")
     market = data if isinstance(data, Market) else read(data)
+    if content is not None and market.volumes is not None:
+        logging.getLogger("jaxsynth").warning("%s makes prices alone, so the volumes are left out.", model)
+        market = replace(market, volumes=None)
     method = fitting.configure(kind, market, options)
-    return fitting.fit(method, market, whole_number("seed", seed, 0, 2**31 - 1), checkpoint, resume, progress)
+    other = content if content is None or isinstance(content, Market) else read(content)
+    return fitting.fit(method, market, other, whole_number("seed", seed, 0, 2**31 - 1), checkpoint, resume, progress)
 
 
 def load(path: PathLike) -> Model:

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jaxsynth as js
+from jaxsynth import arguments
+from jaxsynth.arguments import Reader, reading
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.files import check_writable
 
 if TYPE_CHECKING:
+    from jaxsynth.engine.model import Model
     from jaxsynth.market.market import Market
 
 app = typer.Typer(
@@ -26,33 +29,17 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
-Calendar = Annotated[str | None, typer.Option(help="An exchange calendar, such as XNYS, whose holidays paths skip.")]
-Symbols = Annotated[str | None, typer.Option(help="Keep only these, separated by commas.")]
-Splits = Annotated[str, typer.Option(help="auto, none, or a list such as AAPL:2020-08-31:4,TSLA:2020-08-31:5.")]
-DateFormat = Annotated[str | None, typer.Option(help="The layout of ambiguous dates, such as %d/%m/%Y.")]
 
 
 def _output(what: str) -> Any:
     return typer.Option("--output", "-o", help=what)
 
 
-def _read(data: str, splits: str, symbols: str | None = None, **options: Any) -> "Market":
-    listed: Any = splits
-    if splits not in ("auto", "none"):
-        try:
-            listed = [(name, date, float(ratio)) for name, date, ratio in (s.rsplit(":", 2) for s in splits.split(","))]
-        except ValueError:
-            raise JaxsynthError(f"--splits takes auto, none or SYMBOL:DATE:RATIO, not {splits!r}.") from None
-    names = None if symbols is None else [name.strip() for name in symbols.split(",")]
-    return js.read(data, splits=listed, symbols=names, **options)
-
-
-def _numbers(settings: list[str], option: str) -> dict[str, float]:
-    try:
-        pairs = [setting.rsplit("=", 1) for setting in settings]
-        return {name.strip(): int(value) if value.strip().isdigit() else float(value) for name, value in pairs}
-    except ValueError:
-        raise JaxsynthError(f"{option} takes NAME=NUMBER, not {' '.join(settings)!r}.") from None
+def _periods(market: "Market", model: "Model") -> tuple["Market", "Market"]:
+    """The model's training period, and what follows it."""
+    first, last = model.training_range
+    end = int((market.times <= last).sum())
+    return market[market.count_before(first) : end], market[end:]
 
 
 def _join_processes(coordinator: str | None, processes: int | None, index: int | None) -> None:
@@ -106,47 +93,58 @@ def demo(
 
 
 @app.command()
+@reading
 def inspect(
     data: Data,
-    calendar: Calendar = None,
-    symbols: Symbols = None,
-    splits: Splits = "auto",
-    date_format: DateFormat = None,
+    *,
+    reader: Reader,
 ) -> None:
     """Show what is read from DATA, and every repair made."""
-    market = _read(data, splits, symbols, calendar=calendar, date_format=date_format, quiet=True)
+    market = reader(data, quiet=True)
     print(f"{data}: {len(market.symbols)} symbols, {len(market):,} bars, {market.times[0]} to {market.times[-1]}")
     print(f"Session: {market.session}\n\n{market.summary().to_string(na_rep='')}\n")
     print("Repairs:" if market.repairs else "No repairs were needed.", *market.repairs, sep="\n  ")
 
 
 @app.command()
+@reading
 def fit(
     data: Data,
     output: Annotated[Path, _output("The model file to write.")],
-    model: Annotated[str, typer.Option(help="comets-sv, comets, garch, bootstrap or gbm.")] = "comets-sv",
+    model: Annotated[
+        str, typer.Option(help="comets-sv, comets, difftime, style-transfer, wavelet-gan, garch, bootstrap or gbm.")
+    ] = "comets-sv",
+    content: Annotated[
+        str | None, typer.Option(metavar="DATA", help="High-frequency data, for style-transfer.")
+    ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Train on the bars before this time.")] = None,
     steps: Annotated[int | None, typer.Option(help="Training steps. [default: the model's]")] = None,
     seed: Seed = 0,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
-    option: Annotated[list[str] | None, typer.Option(metavar="NAME=NUMBER", help="A model option. Repeatable.")] = None,
-    calendar: Calendar = None,
-    symbols: Symbols = None,
-    splits: Splits = "auto",
-    date_format: DateFormat = None,
+    option: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A model option. Repeatable.")] = None,
+    *,
+    reader: Reader,
     overwrite: Overwrite = False,
 ) -> None:
     """Learn a model of DATA. While it trains, it keeps a checkpoint beside the output."""
     output = check_writable(output, overwrite)
-    options: dict[str, Any] = _numbers(option or [], "--option") | ({} if steps is None else {"steps": steps})
-    market = _read(data, splits, symbols, calendar=calendar, date_format=date_format)
+    options: dict[str, Any] = arguments.model_options(option or []) | ({} if steps is None else {"steps": steps})
+    market = reader(data)
     if until is not None:
         market = market[: market.count_before(until)]
     from jaxsynth.engine import checkpoints
 
     checkpoint = output.with_name(output.name + ".checkpoint")
     try:
-        fitted = js.fit(market, model, seed=seed, checkpoint=checkpoint, resume=resume, **options)
+        fitted = js.fit(
+            market,
+            model,
+            content=reader.content(content) if content else None,
+            seed=seed,
+            checkpoint=checkpoint,
+            resume=resume,
+            **options,
+        )
     except KeyboardInterrupt:
         print("Interrupted. Add --resume to the same command to continue.", file=sys.stderr)
         raise
@@ -156,6 +154,34 @@ def fit(
 
 
 @app.command()
+@reading
+def guide(
+    diffusion: Annotated[Path, typer.Argument(metavar="DIFFUSION", help="A difftime model.")],
+    gan: Annotated[Path, typer.Argument(metavar="GAN", help="A comets-sv or comets model.")],
+    data: Data,
+    output: Annotated[Path, _output("The guided model's file.")],
+    weight: Annotated[float | None, typer.Option(help="Negative for counterfactuals. [default: calibrated]")] = None,
+    mode: Annotated[str, typer.Option(help="denoised or noisy.")] = "denoised",
+    tune: Annotated[bool, typer.Option(help="Fit the critic's correlation head to this diffusion.")] = True,
+    seed: Seed = 0,
+    *,
+    reader: Reader,
+    overwrite: Overwrite = False,
+) -> None:
+    """Steer DIFFUSION with the critic of GAN. Only the diffusion's training period of DATA is used."""
+    output = check_writable(output, overwrite)
+    plain = js.load(diffusion)
+    train = _periods(reader(data, session=plain.session), plain)[0]
+    guided = plain.guided(js.load(gan), train=train, weight=weight, mode=mode, tune=tune, seed=seed)  # type: ignore[arg-type]
+    guided.save(output, overwrite=overwrite)
+    assert guided.guidance is not None
+    if len(guided.guidance.tried):
+        print(f"Errors on held-out windows:\n{guided.guidance.tried.to_string()}")
+    print(f"Saved {output}, with weight {guided.guidance.weight:g}: {guided!r}")
+
+
+@app.command()
+@reading
 def sample(
     model: ModelFile,
     output: Annotated[Path, _output("A .parquet or .csv file, or a .zarr store.")],
@@ -168,6 +194,11 @@ def sample(
     seed: Seed = 0,
     first_path: Annotated[int, typer.Option(help="The first path's number, to make a range again.")] = 0,
     drift: Annotated[str, typer.Option(help="A log return a year; historical; or KO=0.05,PEP=0.03.")] = "0",
+    shock: Annotated[list[str] | None, arguments.change("shock", "A log move, such as KO,-0.05,60,30.")] = None,
+    correlation: Annotated[
+        list[str] | None, arguments.change("correlation", "A pair's correlation: KO,PEP,-0.5.")
+    ] = None,
+    volatility: Annotated[list[str] | None, arguments.change("volatility", "A factor on volatility.")] = None,
     precision: Annotated[str, typer.Option(help="auto or float32.")] = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted job.")] = False,
     part: Annotated[int | None, typer.Option(help="Paths in a part; several parts make a folder of files.")] = None,
@@ -177,8 +208,8 @@ def sample(
     ] = None,
     processes: Annotated[int | None, typer.Option(help="With HOST:PORT, the number of processes.")] = None,
     process_id: Annotated[int | None, typer.Option(help="With HOST:PORT, this one's number, from 0.")] = None,
-    splits: Splits = "auto",
-    date_format: DateFormat = None,
+    *,
+    reader: Reader,
     overwrite: Overwrite = False,
 ) -> None:
     """Generate paths from MODEL and write them, in bounded memory."""
@@ -190,11 +221,12 @@ def sample(
         "seed": seed,
         "first_path": first_path,
         "precision": precision,
+        "scenario": arguments.scenario(shock or [], correlation or [], volatility or []),
     }
     if history is not None:
-        options["history"] = _read(history, splits, session=loaded.session, date_format=date_format)
+        options["history"] = reader(history, session=loaded.session)
     if drift != "0":
-        options["drift"] = _numbers(drift.split(","), "--drift") if "=" in drift else drift
+        options["drift"] = arguments.drift(drift)
     try:
         written = loaded.write(output, paths, overwrite=overwrite, resume=resume, part=part, **options)
     except KeyboardInterrupt:
@@ -204,6 +236,7 @@ def sample(
 
 
 @app.command()
+@reading
 def evaluate(
     model: ModelFile,
     data: Data,
@@ -212,8 +245,8 @@ def evaluate(
         list[Path] | None, typer.Option(metavar="MODEL", help="Another model to score. Repeatable.")
     ] = None,
     seed: Seed = 0,
-    splits: Splits = "auto",
-    date_format: DateFormat = None,
+    *,
+    reader: Reader,
     overwrite: Overwrite = False,
 ) -> None:
     """Score MODEL beside GARCH and the bootstrap. DATA is split where the model's training ended."""
@@ -221,12 +254,8 @@ def evaluate(
 
     check_format(check_writable(output, overwrite))
     models = [js.load(path) for path in [model, *(beside or [])]]
-    market = _read(data, splits, session=models[0].session, date_format=date_format)
+    train, test = _periods(reader(data, session=models[0].session), models[0])
     first, last = models[0].training_range
-    train, test = (
-        market[market.count_before(first) : int((market.times <= last).sum())],
-        market[int((market.times <= last).sum()) :],
-    )
     if not len(train) or not len(test):
         raise JaxsynthError(
             f"{data} must hold the training period, {first} to {last}, and later bars to test on. "

@@ -1,6 +1,6 @@
 """Errors whose message is meant for the user. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 
 
@@ -27,6 +27,11 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
     if most is not None and int(value) > most:
         raise JaxsynthError(f"{name} can be at most {most:,}, not {int(value):,}.")
     return int(value)
+
+
+def one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise JaxsynthError(f"{name} must be one of {listing(choices)}; not {value!r}.")
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -1,12 +1,15 @@
 """Outputs that are either complete or absent, and that can be resumed."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from jaxsynth.errors import JaxsynthError, listing
 
 PathLike = str | os.PathLike[str]
 
@@ -17,6 +20,12 @@ def digest(arrays: Iterable[Any]) -> str:
     for array in arrays:
         total.update(array.tobytes())
     return total.hexdigest()
+
+
+def check_same_job(earlier: dict[str, Any], identity: dict[str, Any], where: Path) -> None:
+    """Refuse to resume work that was begun with other inputs. `earlier` has been through JSON."""
+    if changed := [key for key, value in json.loads(json.dumps(identity)).items() if earlier.get(key) != value]:
+        raise JaxsynthError(f"Cannot resume from {where}: it was begun with a different {listing(changed)}.")
 
 
 def check_writable(path: PathLike, overwrite: bool, folder: bool = False) -> Path:

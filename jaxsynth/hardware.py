@@ -1,18 +1,20 @@
 """What the devices at hand are good at."""
 
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh
 from numpy._core._multiarray_umath import __cpu_features__
 
 from jaxsynth.errors import JaxsynthError
 
+T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable)
 
 
@@ -32,6 +34,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
+    """`map` on threads, running at most `workers` items ahead of its consumer."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        pending: deque = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def local_mesh() -> Mesh:
     """This process's devices, along one axis over which paths or windows are spread."""
     return Mesh(np.array(jax.local_devices()), ("path",))
@@ -43,15 +60,6 @@ def local_range(paths: int) -> range:
     if paths < count:
         raise JaxsynthError(f"{paths} paths cannot be shared among {count} processes. Pass distributed=False.")
     return range(paths * index // count, paths * (index + 1) // count)
-
-
-def check_memory(size: int, what: str, remedy: str) -> None:
-    """Refuse at once what the host cannot hold."""
-    free = psutil.virtual_memory().available
-    if size > free:
-        raise JaxsynthError(
-            f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. {remedy}"
-        )
 
 
 def is_hopper(device: jax.Device) -> bool:

@@ -16,10 +16,25 @@ TEST_STARTS = {
 }
 
 
+def file(name):
+    if "JAXSYNTH_DATA" not in os.environ:
+        sys.exit(f"Set JAXSYNTH_DATA to the folder that holds {name}.")
+    return Path(os.environ["JAXSYNTH_DATA"], name)
+
+
+def kept(folder, name, fit):
+    """The model from an earlier run if the folder has it; else a new one, which is saved there."""
+    if folder is None:
+        return fit()
+    path = folder / f"{name.replace(' ', '-')}.model"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        fit().save(path)
+    return js.load(path)
+
+
 def periods(name, develop=False, symbols=None):
     """Training and test data. For development, both come from before the test period."""
-    if "JAXSYNTH_DATA" not in os.environ:
-        sys.exit(f"Set JAXSYNTH_DATA to the folder that holds {name}.parquet.")
-    market = js.read(Path(os.environ["JAXSYNTH_DATA"], f"{name}.parquet"), symbols=symbols, quiet=True)
+    market = js.read(file(f"{name}.parquet"), symbols=symbols, quiet=True)
     train, test = market.split(TEST_STARTS[name])
     return train.split(0.8) if develop else (train, test)

@@ -1,4 +1,4 @@
-"""The scorecard of the default model on real data, averaged over seeds, and how its volatility holds over a year."""
+"""The scorecard of a model on real data, averaged over seeds, and how its volatility holds over a year."""
 
 import argparse
 import time
@@ -15,10 +15,10 @@ from jaxsynth.market.bars import to_bars
 HEADLINES = ["facts ratio", "CRPS, volatility", "CRPS, volume", "coverage, volatility", "coverage, return", "passes"]
 
 
-def yearlong(model, train):
+def yearlong(model, train, paths):
     """The median absolute return in each fifth of 250-day paths, over that of real 50-day stretches."""
     bars = 50 * train.session.bars_per_day
-    sizes = model.map(lambda path: jnp.abs(path.returns).reshape(5, -1).mean(1), 128, steps=5 * bars)
+    sizes = model.map(lambda path: jnp.abs(path.returns).reshape(5, -1).mean(1), paths, steps=5 * bars)
     real = (
         pd.DataFrame(np.abs(to_bars(train).returns))
         .mean(axis=1)
@@ -31,7 +31,9 @@ def yearlong(model, train):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", default=list(TEST_STARTS)[:2], help=", ".join(TEST_STARTS))
+    parser.add_argument("--model", default="comets-sv")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--years", type=int, default=128, help="the number of 250-day paths")
     parser.add_argument("--develop", action="store_true", help="stay before the test period")
     parser.add_argument("--keep", type=Path, help="a folder for the models and the report")
     args = parser.parse_args()
@@ -40,15 +42,13 @@ def main():
         models = {}
         for seed in range(args.seeds):
             start = time.perf_counter()
-            model = models[f"seed {seed}"] = js.fit(train, seed=seed, progress=False)
-            print(
-                f"{name}, seed {seed}: {time.perf_counter() - start:.0f} s; a year on: {yearlong(model, train)}",
-                flush=True,
-            )
+            model = models[f"seed {seed}"] = js.fit(train, args.model, seed=seed, progress=False)
+            seconds = time.perf_counter() - start
+            print(f"{name}, seed {seed}: {seconds:.0f} s; a year on: {yearlong(model, train, args.years)}", flush=True)
         card = js.evaluate(models, test, train=train, progress=False)
         table = card.to_pandas()
         print(table.loc[table.index.intersection(HEADLINES), list(models)].round(3).to_string())
-        table.insert(0, "comets-sv", table[list(models)].mean(axis=1))
+        table.insert(0, args.model, table[list(models)].mean(axis=1))
         print(table.drop(columns=list(models)).round(3).to_string(na_rep=""), flush=True)
         if args.keep:
             models["seed 0"].save(args.keep / f"{name}.model")

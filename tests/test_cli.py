@@ -7,7 +7,7 @@ import pytest
 
 import jaxsynth as js
 from jaxsynth.cli import main
-from tests.conftest import finished, fitted, long_table, python
+from tests.conftest import QUICK, finished, fitted, long_table, python
 
 
 @pytest.fixture
@@ -44,6 +44,36 @@ def test_inspect_fit_sample_evaluate(run, market, tmp_path):
     assert json.loads((tmp_path / "a.json").read_text())["test"][0] == "2024-01-22 09:30:00"
 
 
+def test_scenarios_and_reading_options(run, market):
+    a, b = market.symbols[:2]
+    run(
+        f"sample gbm.model -o a.parquet --paths 2 --steps 50 --shock {a},-0.05,10,5 "
+        f"--correlation {a},{b},-0.5 --volatility 2,{b}"
+    )
+    scenario = [js.Shock(a, -0.05, start=10, steps=5), js.Correlation(a, b, -0.5), js.Volatility(2, b)]
+    want = fitted("gbm").sample(2, steps=50, scenario=scenario)
+    np.testing.assert_array_equal(pd.read_parquet("a.parquet").close, want.prices.ravel())
+    assert "4 30-minute bars a day, 10:00 to 11:30" in run("inspect data.csv --bar 30min --hours 10:00-12:00")
+
+
+@pytest.mark.parametrize("name", ["difftime"])
+def test_guide(run, name):
+    for kind in (name, "comets-sv"):
+        fitted(kind).save(kind)
+    assert "weight -0.3" in run("guide difftime comets-sv data.csv -o guided --weight -0.3 --no-tune")
+    run("sample guided -o a.csv --paths 2 --steps 30")
+    assert js.load("guided").name == "difftime-guided" and len(pd.read_csv("a.csv")) == 2 * 30 * 4
+
+
+@pytest.mark.parametrize("name", ["style-transfer"])
+def test_fit_with_content(run, market, name):
+    options = " ".join(f"--option {option}={value}" for option, value in QUICK[name].items())
+    run(f"fit data.csv -o a.model --model {name} --content data.csv --symbols {market.symbols[0]} {options}")
+    got, want = js.load("a.model"), fitted(name)
+    assert got.method == want.method and got.symbols == want.symbols
+    assert got.weights.params["size"] == pytest.approx(float(want.weights.params["size"]), rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -54,7 +84,14 @@ def test_inspect_fit_sample_evaluate(run, market, tmp_path):
         ("fit data.csv -o a.model --until soon", "Cannot read 'soon'"),
         ("fit data.csv -o a.model --model gbm --steps 5", "gbm has no option steps"),
         ("fit data.csv -o a.model --symbols KO", "data.csv lacks KO"),
-        ("fit gbm.model -o a.model", "Cannot read gbm.model"),
+        ("fit gbm.model -o a.model", "gbm.model is not utf-8 text"),
+        ("fit data.csv -o a.model --model style-transfer", "--content"),
+        ("fit data.csv -o a.model --model difftime --option whiten=maybe", "true or false"),
+        ("inspect data.csv --bar 1month", "bar must be"),
+        ("inspect data.csv --columns price=Last", "no column Last"),
+        ("guide gbm.model gbm.model data.csv -o a.model", "Only an unguided difftime"),
+        ("sample gbm.model -o a.csv --paths 1 --days 1 --shock KO", "--shock takes SYMBOL,SIZE"),
+        ("sample gbm.model -o a.csv --paths 1 --days 1 --correlation A,B,2", "between -1 and 1"),
         ("sample data.csv -o a.csv --paths 1 --days 1", "data.csv is not a jaxsynth model"),
         ("sample gbm.model -o a.txt --paths 1 --days 1", "format of a.txt"),
         ("sample gbm.model -o a.csv --paths 0 --days 1", "number of paths"),

@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 
 import jaxsynth as js
-from tests.conftest import NEURAL, QUICK, finished, fitted, python
+from tests.conftest import GANS, finished, fitted, python
 
 FOUR = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
 
 SAMPLE = """
 import sys, jax, numpy as np, jaxsynth as js
+from tests.test_devices import scenario
 assert jax.local_device_count() == 4
 for name in sys.argv[2:]:
     model = js.load(f"{sys.argv[1]}/{name}.model")
@@ -22,8 +23,8 @@ for name in sys.argv[2:]:
         f"{sys.argv[1]}/{name}.npz",
         prices=model.sample(9, **options).prices,
         mapped=model.map(lambda path: path.prices[-1], 9, **options),
-        scanned=model.scan(lambda _, stretch: stretch.prices[-1], np.zeros(4), 9, **options),
-        origins=model.sample(2, origins=model.history.times[[-40, -9]], **options).prices,
+        scanned=model.scan(lambda _, stretch: stretch.prices[-1], np.zeros(len(model.symbols)), 9, **options),
+        origins=model.sample(2, origins=model.history.times[[-40, -9]], scenario=scenario(model), **options).prices,
     )
 """
 
@@ -35,19 +36,26 @@ fitted(sys.argv[2]).save(sys.argv[1])
 """
 
 
-def test_sampling_on_four_devices(tmp_path):
-    for name in QUICK:
-        fitted(name).save(tmp_path / f"{name}.model")
-    finished(python("-c", SAMPLE, tmp_path, *QUICK, env=FOUR))
-    for name in QUICK:
-        model, got, options = (fitted(name), np.load(tmp_path / f"{name}.npz"), {"steps": 500, "precision": "float32"})
-        want = model.sample(9, **options).prices
-        origins = model.sample(2, origins=model.history.times[[-40, -9]], **options).prices
-        for key, value in {"prices": want, "mapped": want[:, -1], "scanned": want[:, -1], "origins": origins}.items():
-            np.testing.assert_allclose(got[key], value, rtol=2e-5, err_msg=f"{name}: {key}")
+def scenario(model):
+    return (
+        [js.Shock(model.symbols[0], 0.01, start=5), js.Correlation(*model.symbols[:2], 0)]
+        if model.name == "garch"
+        else None
+    )
 
 
-@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("name", [*GANS, "garch", "bootstrap", "gbm"])
+def test_sampling_on_four_devices(name, tmp_path):
+    model, options = fitted(name), {"steps": 500, "precision": "float32"}
+    model.save(tmp_path / f"{name}.model")
+    finished(python("-c", SAMPLE, tmp_path, name, env=FOUR))
+    got, want = np.load(tmp_path / f"{name}.npz"), model.sample(9, **options).prices
+    origins = model.sample(2, origins=model.history.times[[-40, -9]], scenario=scenario(model), **options).prices
+    for key, value in {"prices": want, "mapped": want[:, -1], "scanned": want[:, -1], "origins": origins}.items():
+        np.testing.assert_allclose(got[key], value, rtol=2e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("name", GANS)
 def test_training_on_four_devices_matches_one(name, tmp_path):
     finished(python("-c", TRAIN, tmp_path / "four.model", name, env=FOUR))
     four, one = js.load(tmp_path / "four.model"), fitted(name)

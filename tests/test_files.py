@@ -12,7 +12,7 @@ import xarray
 import jaxsynth as js
 from jaxsynth.errors import ModelFileError
 from jaxsynth.market import formats
-from tests.conftest import fitted
+from tests.conftest import MODELS, fitted, python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -114,6 +114,27 @@ def test_damaged_foreign_and_newer_models(tmp_path):
         js.load(tmp_path / "newer.npz")
 
 
+def test_a_full_disk_or_a_kill_while_saving_leaves_the_previous_model(tmp_path, monkeypatch):
+    path = tmp_path / "a.model"
+    fitted("gbm").save(path)
+    before = path.read_bytes()
+    code = "import os, sys, jaxsynth as js; os.fsync = lambda _: os.kill(os.getpid(), 9);"
+    code += "js.load(sys.argv[1]).save(sys.argv[2], overwrite=True)"
+    process = python("-c", code, FIXTURES / "format1-garch.model", path)
+    process.communicate(timeout=120)
+    assert process.returncode == -9 and path.read_bytes() == before
+
+    def full(file, **arrays):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    for target in (path, tmp_path / "new.model"):
+        with pytest.raises(OSError, match="No space"):
+            fitted("gbm").save(target, overwrite=True)
+    assert path.read_bytes() == before and [f for f in tmp_path.iterdir() if f.name[0] != "."] == [path]
+
+
 def test_loading_runs_no_code(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -126,7 +147,7 @@ def test_loading_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["comets-sv", "comets", "garch", "bootstrap", "gbm"])
+@pytest.mark.parametrize("name", MODELS)
 def test_format_1_keeps_opening(name):
     """The fixtures were fitted to a simulated market; `comets` is without its large critic.
 
@@ -135,5 +156,6 @@ def test_format_1_keeps_opening(name):
     paths = js.load(FIXTURES / f"format1-{name}.model").sample(2, steps=30, precision="float32")
     want = json.loads((FIXTURES / "format1.json").read_text())[name]
     np.testing.assert_allclose(paths.prices[:, -1], want["prices"], rtol=1e-4)
-    np.testing.assert_allclose(paths.volumes[:, -1], want["volumes"], rtol=1e-2)
+    if "volumes" in want:
+        np.testing.assert_allclose(paths.volumes[:, -1], want["volumes"], rtol=1e-2)
     assert str(paths.times[-1]) == want["time"]

@@ -13,7 +13,7 @@ from jaxsynth.kernels import temporal, texture
 from jaxsynth.models.comets import Comets
 from jaxsynth.models.comets_sv import CometsSV, generator
 from jaxsynth.noise import Noise
-from tests.conftest import NEURAL, fitted
+from tests.conftest import GANS, fitted
 
 interpreted = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="the Mosaic GPU interpreter needs JAX 0.12")
 
@@ -55,7 +55,7 @@ def test_texture_kernel_matches_xla(assets):
     assert max(map(error, got, generator.texture(*inputs))) < 2e-3
 
 
-@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("name", GANS)
 def test_fused_models_lower_for_cuda(name):
     method = replace(fitted(name).method, backend="fused")
     traced = jax.jit(method.advance).trace(*advance_inputs(fitted(name), method, 256))
@@ -63,7 +63,7 @@ def test_fused_models_lower_for_cuda(name):
 
 
 @interpreted
-@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("name", GANS)
 def test_fused_models_match_their_flax_modules(name, monkeypatch):
     monkeypatch.setattr(texture, "fused_texture", partial(texture.fused_texture, interpret=True))
     monkeypatch.setattr(temporal, "fused_blocks", partial(temporal.fused_blocks, interpret=True))

@@ -15,9 +15,9 @@ from benchmarks.setup import features
 from jaxsynth.evaluation.datasets import gaussian
 from jaxsynth.market.bars import to_bars
 from jaxsynth.models.comets_sv.generator import convolution_matrix
-from jaxsynth.models.comets_sv.memory import cut, remember, update
 from jaxsynth.models.garch import fit_arma, fit_garch
-from tests.conftest import NEURAL, fitted
+from jaxsynth.models.memory import cut, remember, update
+from tests.conftest import GANS, fitted
 from tests.test_kernels import lively
 
 
@@ -100,7 +100,7 @@ def test_sixteen_bit_products_are_close_to_float32(monkeypatch):
     assert 0 < np.linalg.norm(fast - exact) / np.linalg.norm(exact) < 0.02
 
 
-@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("name", GANS)
 def test_critics_are_differentiable_and_alpha_weighs_the_correlation_head(name, market):
     model = fitted(name)
     window = features(model, market).take(jnp.array([200, 900]), 88)

@@ -113,14 +113,14 @@ def test_a_bad_cell_is_named(tiny, tmp_path, column, value, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "Cannot read"),
+        ("", "no rows"),
         ("date,close\n", "no rows"),
         ("date,symbol,volume\n2024-01-02,A,1\n", "no price column"),
         ("date,open,volume\n2024-01-02,1,1\n", "no price column"),
         ("a,close\n1,2\n", "no time column"),
         ("date,close,close\n2024-01-02,1,2\n", "more than one column"),
         ("date,close\n2024-01-02,1,234.5\n2024-01-03,1,235.5\n", "Cannot read"),
-        ("date;close\n2024-01-02;1,5\n", "'1,5' is not a finite number"),
+        ("date;close\n2024-01-02;1,5\n2024-01-03;1.5\n", "is not a finite number"),
         ("date,close\n2024-01-31,1\n2024-02-29,2\n2024-03-31,3\n", "days apart"),
     ],
 )

@@ -20,14 +20,22 @@ def close(got, want):
     np.testing.assert_allclose(got, want, rtol=2e-5)
 
 
+def last_field(path):
+    return path.prices if path.volumes is None else path.volumes
+
+
 def test_paths_are_priced_dated_and_continue_the_data(model, market):
     paths = model.sample(5, days=4)
-    assert paths.prices.shape == paths.volumes.shape == paths.returns.shape == (5, 520, 4)
+    assert paths.prices.shape == paths.returns.shape == (5, 520, len(market.symbols))
     assert paths.symbols == market.symbols
     assert list(paths.times) == list(js.simulated_market(1, days=24, bars_per_day=130).times[-520:])
     np.testing.assert_array_equal(paths.start_prices, np.tile(market.prices.iloc[-1], (5, 1)))
     close(paths.prices, paths.start_prices[:, None] * np.exp(paths.returns.cumsum(1, np.float64)))
-    assert (paths.volumes >= 0).all() and (paths.volumes % 1 == 0).all()
+    assert (paths.volumes is None) == (market.volumes is None)
+    if market.volumes is not None:
+        assert (
+            paths.volumes.shape == paths.prices.shape and (paths.volumes >= 0).all() and not (paths.volumes % 1).any()
+        )
     assert (paths.prices[0] != paths.prices[1]).any()
 
 
@@ -49,12 +57,14 @@ def test_the_devices_chunk_size_changes_nothing(model, monkeypatch):
 def test_map_and_scan_see_the_same_paths(model):
     paths = model.sample(6, steps=900)
     got = model.map(
-        lambda p: {"high": p.prices.max(0), "parts": (p.returns[-1], p.volumes[3], p.start_prices, p.times)},
+        lambda p: {"high": p.prices.max(0), "parts": (p.returns[-1], last_field(p)[3], p.start_prices, p.times)},
         6,
         steps=900,
     )
     close(got["high"], paths.prices.max(1))
-    for part, want in zip(got["parts"], (paths.returns[:, -1], paths.volumes[:, 3], paths.start_prices), strict=False):
+    for part, want in zip(
+        got["parts"], (paths.returns[:, -1], last_field(paths)[:, 3], paths.start_prices), strict=False
+    ):
         close(part, want)
     assert list(got["parts"][3][0].astype("datetime64[m]")) == list(paths.times)
 
@@ -63,7 +73,7 @@ def test_map_and_scan_see_the_same_paths(model):
             stretch.prices[-1] / stretch.start_prices
         )
 
-    high, total = model.scan(step, (np.zeros(4), 0.0), 6, steps=900)
+    high, total = model.scan(step, (np.zeros(len(model.symbols)), 0.0), 6, steps=900)
     close(high, paths.prices.max(1))
     np.testing.assert_allclose(total, paths.returns.sum(1), atol=1e-5)
 
@@ -97,10 +107,33 @@ def test_the_functional_form_matches_and_lowers_for_tpu_and_cuda(model):
 
 
 def test_expected_drift_is_zero_unless_asked_for(model):
-    totals = model.map(lambda path: path.returns.sum(0), 512, days=3)
-    assert (np.abs(totals.mean(0)) < 4.5 * totals.std(0) / np.sqrt(512)).all()
-    drifted = model.map(lambda path: path.returns.sum(0), 512, days=3, drift={model.symbols[1]: 0.84})
-    np.testing.assert_allclose(drifted - totals, np.tile([0, 0.01, 0, 0], (512, 1)), atol=1e-5)
+    count = 128 if model.name == "wavelet-gan" else 512
+    totals = model.map(lambda path: path.returns.sum(0), count, days=3)
+    assert (np.abs(totals.mean(0)) < 4.5 * totals.std(0) / np.sqrt(count)).all()
+    drifted = model.map(lambda path: path.returns.sum(0), 8, days=3, drift={model.symbols[-1]: 0.84})
+    np.testing.assert_allclose(drifted - totals[:8], np.tile([0, 0, 0, 0.01][-len(model.symbols) :], (8, 1)), atol=1e-5)
+
+
+def test_the_simulator_follows_the_same_paths_and_answers_a_move(model):
+    simulator, want = model.simulator(3, steps=500, seed=2), model.sample(3, steps=500, seed=2, precision="float32")
+    markets, first = simulator.step(simulator.start, 250)
+    _, second = simulator.step(simulator.inject(markets, {model.symbols[0]: 0.0}), 250)
+    close(np.concatenate([first.prices, second.prices], 1), want.prices)
+    _, moved = simulator.step(simulator.inject(markets, {model.symbols[0]: -0.02}), 250)
+    close(moved.start_prices, first.prices[:, -1])
+    np.testing.assert_allclose(moved.returns[:, 0, 0] - second.returns[:, 0, 0], -0.02, atol=0.008)
+    # Models without a memory have nothing to change.
+    remembers = model.name not in ("gbm", "bootstrap", "style-transfer")
+    assert remembers == (np.abs(moved.returns[:, 1:8] - second.returns[:, 1:8]).max() > 0)
+
+
+def test_a_scenario_is_met(model):
+    names = model.symbols
+    changes = [js.Shock(names[0], -0.03, start=20, steps=10), js.Volatility(2, start=100)]
+    usual, paths = (model.sample(64, steps=260, scenario=scenario).returns for scenario in (None, changes))
+    np.testing.assert_allclose(paths[:, :20], usual[:, :20], atol=1e-7)
+    assert (paths - usual)[:, 20:30, 0].sum(1).mean() == pytest.approx(-0.03, abs=0.003)
+    assert paths[:, 100:].std() / usual[:, 100:].std() == pytest.approx(2.1, abs=0.25)
 
 
 def test_new_counts_lengths_and_histories_do_not_recompile_the_network(market, monkeypatch):

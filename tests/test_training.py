@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import chex
 import jax
@@ -15,35 +16,53 @@ from benchmarks.setup import features
 from jaxsynth.errors import TrainingError
 from jaxsynth.market.features import Block
 from jaxsynth.models import Trained, register
-from tests.conftest import NEURAL, QUICK, fitted
+from tests.conftest import TRAINED, fit_quickly, fitted, market_of, python, small_market
 
 
-@pytest.mark.parametrize("name", NEURAL)
-def test_train_step_runs_under_jit_and_vmap_for_several_seeds(name, market):
+@pytest.mark.parametrize("name", TRAINED)
+def test_train_step_runs_under_jit_and_vmap_for_several_seeds(name):
     method = fitted(name).method
-    data = method.prepare(features(fitted(name), market))
+    content = [features(fitted("gbm"), small_market())] if method.takes_content else []
+    data = method.prepare(features(fitted(name), market_of(name)), *content)
 
     def step(key):
         state = method.init(key, data)
         return state, *method.train_step(state, method.batch(key, data), key)
 
-    keys = jax.random.split(jax.random.key(0), 3)
-    before, after, metrics = jax.jit(jax.vmap(step))(keys)
+    before, after, metrics = jax.jit(jax.vmap(step))(jax.random.split(jax.random.key(0), 3))
     chex.assert_trees_all_equal_shapes_and_dtypes(before, after)
     chex.assert_tree_all_finite(after)
-    assert len(set(np.asarray(metrics["critic"]))) == 3
-    for part in ("generator", "critic"):
-        assert any(
-            jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), getattr(before, part), getattr(after, part)))
-        )
+    assert len(set(np.asarray(metrics.get("critic", metrics.get("loss"))))) == 3
+    for part in ("generator", "critic") if "critic" in metrics else ("params",):
+        changed = jax.tree.map(lambda a, b: (a != b).any(), getattr(before, part), getattr(after, part))
+        assert any(jax.tree.leaves(changed))
 
 
-@pytest.mark.parametrize("name", NEURAL)
-def test_a_resumed_fit_equals_an_uninterrupted_one(name, market, tmp_path):
-    want = fitted(name)
-    options = {**want.method.options(), "checkpoint": tmp_path / "run", "progress": False}
-    js.fit(market, name, **{**options, "steps": QUICK[name]["steps"] // 2})
-    got = js.fit(market, name, resume=True, **options)
+KILLED_FIT = """
+import os, signal, sys
+import orbax.checkpoint as ocp
+from jaxsynth.engine import train
+from tests.conftest import fit_quickly
+
+train.CHECKPOINT_SECONDS = train.DISPATCH_SECONDS = 0
+rename, saves = os.rename, []
+
+def dying(source, *others):
+    # Orbax finishes a checkpoint by renaming its folder. The second one is left complete but for that.
+    saves.extend([source] * (os.path.basename(str(source)) == "2" + ocp.utils.TMP_DIR_SUFFIX))
+    return os.kill(os.getpid(), signal.SIGKILL) if saves else rename(source, *others)
+
+os.rename = dying
+fit_quickly(sys.argv[1], checkpoint=sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_fit_killed_while_saving_resumes_to_the_uninterrupted_result(name, tmp_path):
+    want, process = fitted(name), python("-c", KILLED_FIT, name, tmp_path)
+    errors = process.communicate(timeout=300)[1]
+    assert process.returncode == -signal.SIGKILL and (tmp_path / "1").is_dir(), errors
+    got = fit_quickly(name, checkpoint=tmp_path, resume=True)
     chex.assert_trees_all_equal(got.weights, want.weights)
     assert got.log.equals(want.log)
 
@@ -131,3 +150,12 @@ def test_unusable_data_and_options_are_named(market):
         js.fit(market, stepz=5)
     with pytest.raises(js.JaxsynthError, match="Unknown model 'gan'"):
         js.fit(market, "gan")
+
+
+def test_what_cannot_fit_in_memory_is_refused_at_once(market, tmp_path, monkeypatch):
+    market.prices.to_csv(tmp_path / "a.csv")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=100_000))
+    with pytest.raises(js.JaxsynthError, match=r"Fitting .* would take .* GB"):
+        js.fit(market)
+    with pytest.raises(js.JaxsynthError, match=r"Reading .* would take .* GB"):
+        js.read(tmp_path / "a.csv")

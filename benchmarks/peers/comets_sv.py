@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from benchmarks.peers.pipeline import tensors
-from jaxsynth.models.comets_sv.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
 from jaxsynth.models.comets_sv.generator import MEAN_SIZE
+from jaxsynth.models.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
 
 LAYOUTS = ("paths-last",)
 
@@ -16,7 +16,10 @@ class Generator:
         """`memory` is from the method's `start`. `dtype` is that of the matrix products."""
         self.device, self.dtype = device, dtype
         method, params = model.method, model.weights.params
-        self.memory, self.rates = tensors(tuple(memory), device), tensors(method.rates, device)[:, None, None]
+        self.memory, self.rates = (
+            tensors(tuple(memory), device),
+            tensors(method.forecaster.rates, device)[:, None, None],
+        )
         self.w = tensors(method.pack(params)["weights"], device)
         for name in ("bar_mixing", "first", "second", "skip"):
             self.w[name] = self.w[name].to(dtype)

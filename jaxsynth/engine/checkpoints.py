@@ -8,8 +8,8 @@ import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from jaxsynth.errors import ModelFileError, listing
-from jaxsynth.files import PathLike
+from jaxsynth.errors import ModelFileError
+from jaxsynth.files import PathLike, check_same_job
 
 _MARK = "jaxsynth-checkpoint"
 
@@ -50,8 +50,7 @@ class Checkpoints:
         if step is None:
             return None
         record = self._restore(step, record=ocp.args.JsonRestore())["record"]
-        if changed := [key for key, value in self.identity.items() if record["identity"].get(key) != value]:
-            raise ModelFileError(f"Cannot resume from {self.folder}: that run had a different {listing(changed)}.")
+        check_same_job(record["identity"], self.identity, self.folder)
         leaves, structure = jax.tree.flatten(jax.device_get(like))
         arrays = self._restore(step, arrays=ocp.args.StandardRestore(leaves))["arrays"]
         return step, jax.tree.unflatten(structure, arrays), record

@@ -1,7 +1,6 @@
 """From a market to a model: checks, features, overnight moves, and the method's own fitting."""
 
-import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -16,12 +15,15 @@ from jaxsynth.engine.train import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
 from jaxsynth.hardware import in_32_bits
+from jaxsynth.limits import check_memory
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.features import Scaling, Series, fit_scaling
 from jaxsynth.market.market import Market
 from jaxsynth.models.protocol import Layout, Method, Trained, Window
 
 _LEAST_RETURNS = 20
+_BYTES_A_CELL = 80
+"""The least that fitting takes, for each bar of each symbol."""
 
 
 def configure(kind: type[Method], market: Market, options: dict[str, Any]) -> Method:
@@ -66,12 +68,35 @@ def _historical_drift(market: Market, bars: Bars) -> np.ndarray:
     return total / (bars.rows[last] - bars.rows[first]) * market.session.bars_per_year
 
 
+def _encoded(bars: Bars, scaling: Scaling) -> Window:
+    slots = jnp.asarray(bars.slots, jnp.int32)
+    return Window(jax.jit(Scaling.encode)(scaling, Series(bars.returns, bars.volumes), slots), slots)  # type: ignore[arg-type]
+
+
+def _content(market: Market) -> Window:
+    """Returns in real units, without their daily curve. Overnight moves are missing."""
+    if not market.priced or len(market) < 2:
+        raise DataError(f"The content must be prices, and {market.source} has {len(market)} rows of them.")
+    bars = to_bars(replace(market, volumes=None))
+    scaling = fit_scaling(bars, market.session.bars_per_day, "seasonal", False, True)
+    return _encoded(bars, scaling._replace(scale=scaling.scale / scaling.scale.mean(0)))
+
+
 @in_32_bits
-def fit(method: Method, market: Market, seed: int, checkpoint: PathLike | None, resume: bool, show: bool) -> Model:
+def fit(
+    method: Method,
+    market: Market,
+    content: Market | None,
+    seed: int,
+    checkpoint: PathLike | None,
+    resume: bool,
+    show: bool,
+) -> Model:
+    size = _BYTES_A_CELL * market.prices.size
+    check_memory(size, f"Fitting to {market.source}", "Use fewer symbols, a shorter period, or longer bars (bar=).")
     bars = _checked_bars(method, market)
     scaling = fit_scaling(bars, method.layout.bars_per_day, method.features, method.ticks, market.priced)
-    slots = jnp.asarray(bars.slots, jnp.int32)
-    real = Window(jax.jit(Scaling.encode)(scaling, Series(bars.returns, bars.volumes), slots), slots)  # type: ignore[arg-type]
+    real, others = _encoded(bars, scaling), [] if content is None else [_content(content)]
     overnight = None
     if market.session.has_nights:
         overnight = fit_overnight(
@@ -85,13 +110,13 @@ def fit(method: Method, market: Market, seed: int, checkpoint: PathLike | None, 
 
             identity = {
                 "model": method.name,
-                "data": digest(jax.tree.leaves(bars)),
+                "data": digest(jax.tree.leaves((bars, others))),
                 "seed": seed,
                 **method.options(),
                 "steps": None,
             }
-            checkpoints = Checkpoints(checkpoint, json.loads(json.dumps(identity)), resume)
-        params, log = train(method, method.prepare(real), scaling, seed, checkpoints, show)
+            checkpoints = Checkpoints(checkpoint, identity, resume)
+        params, log = train(method, method.prepare(real, *others), scaling, seed, checkpoints, show)
     else:
         params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
 

@@ -12,7 +12,8 @@ from jaxtyping import Int, PyTree
 from jaxsynth.engine.consume import Frame, Traced, programs
 from jaxsynth.engine.request import Request
 from jaxsynth.engine.rollout import Made, State
-from jaxsynth.engine.sampler import Sampler, in_order
+from jaxsynth.engine.sampler import Sampler
+from jaxsynth.hardware import in_order
 
 Rows = Int[np.ndarray, " path"]
 Reader = Callable[[int, int], PyTree]
@@ -23,8 +24,7 @@ Run = Callable[[Rows, Made], tuple[PyTree, Made]]
 
 def frame_of(request: Request, rows: Rows, bars: slice = slice(None)) -> Frame:
     origin = request.paths(rows)[0]
-    which = slice(None) if len(request.times) == 1 else origin
-    clock = [x[bars, which] for x in (request.minutes, request.schedule.slots[: request.steps])]
+    clock = [x[bars, request.columns(origin)] for x in (request.minutes, request.schedule.slots[: request.steps])]
     return Frame(request.origins.prices[origin].T.astype(np.float32), *clock)  # type: ignore[arg-type]
 
 
@@ -40,8 +40,12 @@ class Job(NamedTuple):
             buffers = self._fill(rows, buffers, fields, 0)
             return buffers, buffers
 
+        return self.reader(run, size, self.shapes(fields), transfers=True)
+
+    def shapes(self, fields: tuple[str, ...]) -> PyTree:
+        """Of one path's bars."""
         one = jax.ShapeDtypeStruct((self.request.steps, self.sampler.method.layout.assets), np.float32)
-        return self._reader(run, size, dict.fromkeys(fields, one), transfers=True)
+        return dict.fromkeys(fields, one)
 
     def mapper(self, traced: Traced, size: int) -> Reader:
         """Whole paths through a function."""
@@ -50,7 +54,7 @@ class Job(NamedTuple):
             buffers = self._fill(rows, buffers, traced.reads, 2)
             return programs().apply(traced, buffers, frame_of(self.request, rows)), buffers
 
-        return self._reader(run, size, traced.result)
+        return self.reader(run, size, traced.result)
 
     def folder(self, traced: Traced, init: PyTree, size: int) -> Reader:
         """Paths through a fold, a segment at a time."""
@@ -63,7 +67,7 @@ class Job(NamedTuple):
                 state, prices = programs().fold(traced, state, segment, frame._replace(start_prices=prices))
             return state, buffers
 
-        return self._reader(run, size, traced.result)
+        return self.reader(run, size, traced.result)
 
     def _fill(self, rows: Rows, buffers: Made, fields: tuple[str, ...], path_axis: int) -> Made:
         request, sampler = self.request, self.sampler
@@ -75,7 +79,7 @@ class Job(NamedTuple):
             buffers = programs().place(length, path_axis, buffers, segment, np.int32(at))
         return buffers
 
-    def _reader(self, run: Run, size: int, one: PyTree, transfers: bool = False) -> Reader:
+    def reader(self, run: Run, size: int, one: PyTree, transfers: bool = False) -> Reader:
         """Run chunks of `size` rows on the workers. `one` has the shapes of one path's result."""
         # Fresh memory costs a CPU more than the network does, so chunks hand their buffers on.
         spare: SimpleQueue[Made] = SimpleQueue()

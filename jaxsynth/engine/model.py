@@ -1,32 +1,39 @@
 """A fitted model, and the ways to sample from it."""
 
 import pathlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, PyTree
+from numpy.typing import ArrayLike
 
-from jaxsynth import hardware
-from jaxsynth.engine import consume, rollout
+from jaxsynth.engine import constraints, consume, guidance, rollout, styling
 from jaxsynth.engine.consume import Traced
-from jaxsynth.engine.job import Job, Reader, frame_of
+from jaxsynth.engine.controls import needs_covariances
+from jaxsynth.engine.functional import functional
+from jaxsynth.engine.job import Job, Reader
+from jaxsynth.engine.pilot import covariances
 from jaxsynth.engine.progress import progress_bar
 from jaxsynth.engine.request import Options, Origins, Request, conform, locate_origins, make_request
 from jaxsynth.engine.rollout import State, Weights
-from jaxsynth.engine.sampler import Sampler, fastest_sampler, in_order
+from jaxsynth.engine.sampler import Sampler, fastest_sampler
+from jaxsynth.engine.simulator import Simulator, simulator
 from jaxsynth.errors import JaxsynthError, whole_number
 from jaxsynth.files import PathLike, digest
+from jaxsynth.hardware import in_order
+from jaxsynth.limits import check_memory
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Path, Paths
+from jaxsynth.market.read import Source
 from jaxsynth.market.session import Session
-from jaxsynth.models.protocol import Method, block_by_block
-from jaxsynth.noise import Noise
+from jaxsynth.models.difftime import Guided
+from jaxsynth.models.protocol import Method
 
 _STREAM_BYTES = 1 << 26
 
@@ -112,6 +119,7 @@ class Model:
             "first path": request.first_path,
             "drift": request.drift.tolist(),
             "precision": options.get("precision", "auto"),
+            "scenario": request.plan and repr(request.plan.changes),
         }
         with progress_bar("Writing paths", request.total, progress) as report:
 
@@ -154,40 +162,103 @@ class Model:
 
         It makes the paths that `sample` does with `precision="float32"`.
         """
-        request = self._request(paths, options)
-        rows, length = np.arange(request.total), rollout.context_bars(self.method)
-        origin = request.paths(rows)[0]
-        windows = [request.origins.window(i, length) for i in range(len(request.times))]
-        histories = jax.tree.map(lambda *xs: np.stack(xs), *windows)
-        schedule = jax.tree.map(lambda x: x if x.shape[1] == 1 else x[:, origin], request.schedule)
-        bars, frame = rollout.segment_bars(self.method), frame_of(request, rows)
+        return functional(self.method, self._job(paths, {**options, "precision": "float32"}).request, self.history)
 
-        @hardware.in_32_bits
-        def generate(weights: Weights, first_path: Any = 0) -> Path:
-            weights = weights._replace(params=self.method.pack(weights.params))
-            ids = request.noise_ids(rows) + jnp.asarray(first_path, jnp.uint32)
-            noise = Noise.of(request.seed, ids)
+    def simulator(self, paths: int, **options: Unpack[Options]) -> Simulator:
+        """Markets to advance bar by bar, and to move between bars. The default length is 250 days, or 10,000 steps."""
+        if not self.history.priced:
+            raise JaxsynthError("The simulator is for prices, and this model makes plain values.")
+        if options.get("days") is None and options.get("steps") is None:
+            options["steps"] = min(250 * self.session.bars_per_day, 400_000) if self.session.dated else 10_000
+        job = self._job(paths, {**options, "precision": "float32"})
+        return simulator(job, self.weights, self.symbols, self._contagious)
 
-            def step(state: State, index: Array, piece: rollout.Schedule) -> tuple[State, rollout.Made]:
-                later = noise.later(index * (bars // self.method.block))
-                return rollout.segment(self.method, weights, state, later, piece, jnp.asarray(request.drift))
+    def guided(
+        self,
+        gan: "Model",
+        *,
+        train: Market | Source,
+        weight: float | None = None,
+        mode: Literal["denoised", "noisy"] = "denoised",
+        tune: bool = True,
+        seed: int = 0,
+    ) -> "Model":
+        """This diffusion model, steered by a GAN's critic. The diffusion is not trained again.
 
-            prices = request.origins.prices.astype(np.float32)
-            states = jax.lax.map(lambda inputs: rollout.begin(self.method, weights, *inputs), (histories, prices))
-            made = block_by_block(step, rollout.spread(self.method, states, jnp.asarray(origin)), schedule, bars)[1]
-            priced = {name: x[: request.steps] for name, x in made.items()}
-            path = consume.as_path(priced, frame, tuple(self.symbols), self.history.volumes is not None)
-            return jax.tree.map(lambda x: jnp.moveaxis(x, consume.PATH_AXIS, 0), path)
+        Args:
+            gan: A `comets-sv` or `comets` model of the same symbols.
+            train: The training data.
+            weight: About the root mean square push on each standardised value. The default is chosen on the
+                windows that training held out. A negative weight, such as -0.3, gives counterfactuals.
+            mode: Whether the critic scores the estimate of the clean window or, as published, the noisy one.
+            tune: First fit a copy of the critic's correlation head to this diffusion's samples.
+            seed: For the tuning.
+        """
+        return guidance.guided(self, gan, train, weight, mode, tune, seed)
 
-        return generate
+    @property
+    def guidance(self) -> "guidance.Guidance | None":
+        """A guided model's weight, and the errors of the weights that were tried."""
+        return guidance.of(self.weights.params) if isinstance(self.method, Guided) else None
+
+    def windows(
+        self,
+        paths: int,
+        *,
+        trend: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+        fixed: Mapping[str, Mapping[int, float]] | None = None,
+        penalty: Callable[[Path], Array] | None = None,
+        strength: float = 1.0,
+        sampler: str | None = None,
+        sampling_steps: int | None = None,
+        **options: Unpack[Options],
+    ) -> Paths:
+        """Single windows of a diffusion model, under constraints.
+
+        Args:
+            trend: For some symbols, a price at each bar. A path's log prices get the same best cubic.
+            fixed: For some symbols, `{bar: price}`. These hold exactly.
+            penalty: A differentiable number for one path, which sampling lowers.
+            strength: Paths are drawn roughly from the model's density times `exp(-strength * penalty)`.
+            sampler: In place of the model's: "ddpm", "ddpm-posterior" or "ddim".
+            sampling_steps: In place of the model's: up to 50.
+        """
+        changes = {"sampler": sampler, "sampling_steps": sampling_steps}
+        method = constraints.method_for(self.method, options, strength, changes)
+        job = self._job(paths, {**options, "steps": method.window, "precision": "float32"})
+        known = constraints.equations(trend, fixed, self.symbols, method.window, self.history.priced)
+        traced = None if penalty is None else Traced.of(penalty, self._example(method.window))
+        if traced and getattr(traced.result, "shape", None) != ():
+            raise JaxsynthError("penalty must return one number for a path.")
+        self._check_results(job.shapes(consume.BAR_FIELDS), job.request.total)
+        return self._paths(job, constraints.reader(job, method, known, traced, strength), 0, job.request.total)
+
+    def autoencoded(self, paths: int, *, steps: int, seed: int = 0, first_path: int = 0) -> Paths:
+        """A style-transfer model's undated high-frequency paths: real content, corrupted and reconstructed."""
+        styling.style_of(self.method)
+        options: Options = {"steps": steps, "seed": seed, "first_path": first_path, "distributed": False}
+        return styling.autoencoded(self._job(paths, options), self.symbols)
+
+    def restyled(self, paths: Paths, *, seed: int = 0) -> Paths:
+        """Your own paths of one symbol, in a style-transfer model's style. They keep their times and start prices."""
+        styling.style_of(self.method)
+        if not isinstance(paths, Paths) or len(paths.symbols) != 1 or not paths.returns.any(1).all():
+            raise JaxsynthError("restyled takes Paths of one symbol, none of them constant: see Paths.from_arrays.")
+        options: Options = {"steps": paths.returns.shape[1], "seed": seed, "distributed": False}
+        return styling.restyled(self._job(len(paths), options), paths)
 
     def backend(self, precision: str = "auto") -> str:
         """How this model computes here: "float32", a 16-bit type, or "fused"."""
         return self._sampler(precision).method.backend
 
+    @property
+    def _contagious(self) -> bool:
+        return self.method.contagion and len(self.symbols) > 1
+
     @cached_property
     def _default_origins(self) -> Origins:
-        return locate_origins(self.history, None, rollout.context_bars(self.method))
+        history = self.history[-self.session.bars_per_day :] if self.session.sequences else self.history
+        return locate_origins(history, None, rollout.context_bars(self.method))
 
     @cached_property
     def _default_states(self) -> State:
@@ -200,9 +271,7 @@ class Model:
         else:
             history = self.history if history is None else conform(history, self.history)
             origins = locate_origins(history, times, rollout.context_bars(self.method))
-        return make_request(
-            paths, options, origins, self.history, self.historical_drift, rollout.segment_bars(self.method)
-        )
+        return make_request(paths, options, origins, self.history, self.historical_drift, self.method)
 
     def _sampler(self, precision: str) -> Sampler:
         if precision not in ("auto", "float32"):
@@ -223,18 +292,22 @@ class Model:
         request = self._request(paths, options)
         sampler = self._sampler(options.get("precision", "auto"))
         default = request.origins is self.__dict__.get("_default_origins")
-        return Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
+        job = Job(request, sampler, self._default_states if default else sampler.begin(request.origins))
+        if request.plan and needs_covariances(request.plan.changes, self._contagious):
+            plan = request.plan.measured(covariances(job), self.method.contagion)
+            return job._replace(request=replace(request, plan=plan))
+        return job
 
     def _example(self, steps: int) -> Path:
         return consume.example_path(steps, tuple(self.symbols), self.history.volumes is not None)
 
     def _check_results(self, one: PyTree, count: int) -> None:
         size = count * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one))
-        hardware.check_memory(size, f"{count:,} paths", "Use stream, or reduce each path with map or scan.")
+        check_memory(size, f"{count:,} paths", "Use stream, or reduce each path with map or scan.")
 
     def _chunk_size(self, job: Job, at_once: int, fields: int, transfers: bool = False) -> int:
         path_bytes = 4 * fields * job.request.steps * len(self.symbols)
-        hardware.check_memory(3 * path_bytes, "One such path", "Use scan.")
+        check_memory(3 * path_bytes, "One such path", "Use scan.")
         return job.sampler.chunk_size(at_once, path_bytes, transfers)
 
     def _collector(self, job: Job, at_once: int) -> Reader:

@@ -97,6 +97,13 @@ def draw_nights(overnight: Overnight, noise: Noise, nights: int) -> Float[Array,
     )
 
 
+def overnight_covariance(overnight: Overnight, level: Float[Array, " asset"]) -> Float[Array, "asset asset"]:
+    """Of the next overnight move, at this recent volatility."""
+    size, (market, own) = overnight.size * _response(level), overnight.tails**2
+    scales = jnp.exp(2 * market + own * (1 + jnp.eye(len(size))))
+    return size[:, None] * size * scales * (overnight.mixing @ overnight.mixing.T)
+
+
 def overnight_moves(
     returns: Float[Array, "time asset path"],
     shocks: Float[Array, "night asset path"],

@@ -9,14 +9,16 @@ import pandas as pd
 from jaxtyping import Float, Int, UInt32
 
 from jaxsynth import hardware
-from jaxsynth.engine.rollout import Schedule
+from jaxsynth.engine.controls import Controls, Plan, checked
+from jaxsynth.engine.rollout import Schedule, segment_bars
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Series
 from jaxsynth.market.market import Market
 from jaxsynth.market.read import Source, read
 from jaxsynth.market.session import Session, seconds
-from jaxsynth.models.protocol import Window
+from jaxsynth.models.protocol import Method, Window
+from jaxsynth.scenarios import Scenario
 
 MOST_PATHS = 2**32
 MOST_STEPS = 20_000_000
@@ -37,6 +39,8 @@ class Options(TypedDict, total=False):
     first_path: int
     drift: float | Mapping[str, float] | Sequence[float] | Literal["historical"]
     """The expected log return a year: for all symbols, for each, or that of the training data."""
+    scenario: Scenario
+    """A `Shock`, `Correlation` or `Volatility`, or a list of them. Scenarios with one seed share their noise."""
     distributed: bool
     """Under `jax.distributed`, each process makes its own range of the paths. False makes them all here."""
     precision: Literal["auto", "float32"]
@@ -148,6 +152,7 @@ class Request:
     """One column for each origin, padded to whole segments."""
     seed: int
     drift: Float[np.ndarray, " asset"]
+    plan: Plan | None
 
     @property
     def total(self) -> int:
@@ -157,6 +162,13 @@ class Request:
         """The origin and the path number of some rows of the result."""
         origin, number = np.divmod(rows, self.count)
         return origin, number + self.first_path
+
+    def columns(self, origin: Int[np.ndarray, " path"]) -> Any:
+        """What picks these paths out of an array with a column for each origin. One origin stays one column."""
+        return slice(None) if len(self.times) == 1 else origin
+
+    def controls(self, first: int, length: int, origin: Int[np.ndarray, " path"]) -> Controls:
+        return Controls() if self.plan is None else self.plan.controls(first, length, self.columns(origin))
 
     def noise_ids(self, rows: Int[np.ndarray, " path"]) -> UInt32[np.ndarray, " path"]:
         """Path numbers, offset by a hash of the origin's time so that walk-forward errors are independent."""
@@ -198,7 +210,12 @@ def _drift(drift: Any, symbols: list[str], historical: Float[np.ndarray, " asset
 
 
 def make_request(
-    count: int, options: Options, origins: Origins, like: Market, historical: Float[np.ndarray, " asset"], segment: int
+    count: int,
+    options: Options,
+    origins: Origins,
+    like: Market,
+    historical: Float[np.ndarray, " asset"],
+    method: Method,
 ) -> Request:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise JaxsynthError(
@@ -211,15 +228,21 @@ def make_request(
         count, first_path = len(share), first_path + share.start
     session = like.session
     steps = _steps(session, origins.last, options.get("days"), options.get("steps"))
-    if session.sequences and session.locate(origins.last)[1].max() + steps >= session.bars_per_day:
+    # Only a model that reads no history can start a sequence of its own.
+    begun = session.locate(origins.last)[1] + 1
+    if (
+        session.sequences
+        and (begun if method.context > 1 else begun % session.bars_per_day).max() + steps > session.bars_per_day
+    ):
         raise JaxsynthError(f"This model continues {session}. Pass their beginnings as history, and steps that fit.")
     timelines = session.following(origins.last, steps)
-    padding = [(0, 0), (0, -steps % segment)]
+    padding = [(0, 0), (0, -steps % segment_bars(method))]
     slots = np.pad(np.stack([timeline.slots for timeline in timelines]).astype(np.int32), padding, "edge")
     opens = np.pad(np.stack([timeline.opens for timeline in timelines]), padding)
     if "drift" in options and not like.priced:
         raise JaxsynthError("drift applies to prices, and this model makes plain values.")
     drift = _drift(options.get("drift", 0.0), like.symbols, historical) / session.bars_per_year
+    changes = checked(options.get("scenario"), like.symbols, steps, like.priced)
     return Request(
         count,
         first_path,
@@ -230,4 +253,5 @@ def make_request(
         Schedule(slots.T, opens.T),  # type: ignore[arg-type]
         whole_number("seed", options.get("seed", 0), 0),
         drift.astype(np.float32),
+        Plan(changes, like.symbols, len(timelines)) if changes else None,
     )

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxsynth.engine.controls import Controls
 from jaxsynth.engine.overnight import Overnight, draw_nights, overnight_moves, recent_level, updated_level
 from jaxsynth.market.features import Scaling, exp_of_bars
 from jaxsynth.models.protocol import Clock, Method, Window, block_by_block
@@ -43,6 +44,20 @@ class Schedule(NamedTuple):
     opens: Bool[Array, "time #path"]
 
 
+class Timed(NamedTuple):
+    """What one block needs to know of its bars."""
+
+    slots: Clock
+    nights: Int[Array, "time #path"]
+    """0, or at an open its number within the segment, from 1."""
+    gain: Float[Array, "time asset 1"] | None
+    push: Float[Array, "time asset #path"] | None
+
+
+def numbered_nights(opens: Bool[Array | np.ndarray, "*segment time #path"]) -> Int[Array, "*segment time #path"]:
+    return jnp.where(opens, jnp.cumsum(opens, -2), 0)
+
+
 def segment_bars(method: Method) -> int:
     """The bars of one dispatch: whole blocks, and about a day of minutes."""
     return -(-(390 if method.layout.bars_per_day > 30 else 64) // method.block) * method.block
@@ -75,6 +90,50 @@ def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset
     return lax.platform_dependent(x, cpu=by_product, default=lambda x: jnp.cumsum(x, 0))
 
 
+def _recorrelated(returns: Float[Array, "time asset path"], timed: Timed, controls: Controls) -> Array:
+    assert controls.mixing is not None
+    old = returns[:, controls.paired]
+    within, overnight = ((mixing * old[:, None]).sum(2) for mixing in controls.mixing)
+    return returns.at[:, controls.paired].set(jnp.where(timed.nights[:, None] > 0, overnight, within))
+
+
+def one_block(
+    method: Method,
+    weights: Weights,
+    state: State,
+    noise: Noise,
+    timed: Timed,
+    shocks: Float[Array, "night asset path"] | None,
+    drift: Float[Array, " asset"],
+    controls: Controls,
+) -> tuple[State, Made]:
+    """One block, all the way to prices while it is still in the cache.
+
+    The model never sees a scenario's correlations or volatility, so they hold exactly for as long as asked.
+    """
+    level = state.level
+    carry, features = method.advance(weights.params, state.carry, noise, timed.slots)
+    returns, volumes = weights.scaling.decode(features, timed.slots)
+    if volumes is not None and not method.layout.priced:  # Plain values; `start` is the latest.
+        changes = volumes - jnp.concatenate([state.start[None], volumes[:-1]])
+        return state._replace(carry=carry, start=volumes[-1]), {"prices": volumes, "returns": changes}
+    if shocks is not None:
+        returns = overnight_moves(returns, shocks, level, timed.nights)
+        level = updated_level(level, features.returns, method.layout.bars_per_day)
+    if controls.mixing is not None:
+        returns = _recorrelated(returns, timed, controls)
+    if timed.gain is not None:
+        returns *= timed.gain
+    if timed.push is not None:
+        returns += timed.push
+        scale = weights.scaling.scale[timed.slots].swapaxes(1, 2) * (1 if timed.gain is None else timed.gain)
+        carry = method.react(weights.params, carry, timed.push / scale)
+    returns += drift[:, None]
+    totals = state.total + _running_sum(returns)
+    made = {"prices": state.start * exp_of_bars(totals), "returns": returns}
+    return State(carry, level, state.start, totals[-1]), made if volumes is None else {**made, "volumes": volumes}
+
+
 def segment(
     method: Method,
     weights: Weights,
@@ -82,29 +141,15 @@ def segment(
     noise: Noise,
     schedule: Schedule,
     drift: Float[Array, " asset"],
+    controls: Controls,
     blocks: Array | None = None,
 ) -> tuple[State, Made]:
-    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are made.
-
-    Each block goes all the way to prices while it is still in the cache.
-    """
+    """The next `segment_bars` bars. With `blocks`, only that many blocks of them are made."""
     day, overnight = method.layout.bars_per_day, weights.overnight
     shocks = None if overnight is None else draw_nights(overnight, noise, -(-len(schedule.slots) // day))
-    nights = jnp.where(schedule.opens, jnp.cumsum(schedule.opens, 0), 0)
 
-    def step(state: State, index: Array, clock: tuple[Array, Array]) -> tuple[State, Made]:
-        (slots, nights), level = clock, state.level
-        carry, features = method.advance(weights.params, state.carry, noise.later(index), slots)
-        returns, volumes = weights.scaling.decode(features, slots)
-        if volumes is not None and not method.layout.priced:  # Plain values; `start` is the latest.
-            changes = volumes - jnp.concatenate([state.start[None], volumes[:-1]])
-            return state._replace(carry=carry, start=volumes[-1]), {"prices": volumes, "returns": changes}
-        if shocks is not None:
-            returns = overnight_moves(returns, shocks, level, nights)
-            level = updated_level(level, features.returns, day)
-        returns += drift[:, None]
-        totals = state.total + _running_sum(returns)
-        made = {"prices": state.start * exp_of_bars(totals), "returns": returns}
-        return State(carry, level, state.start, totals[-1]), made if volumes is None else {**made, "volumes": volumes}
+    def step(state: State, index: Array, timed: Timed) -> tuple[State, Made]:
+        return one_block(method, weights, state, noise.later(index), timed, shocks, drift, controls)
 
-    return block_by_block(step, state, (schedule.slots, nights), method.block, blocks)
+    timed = Timed(schedule.slots, numbered_nights(schedule.opens), controls.gain, controls.push)
+    return block_by_block(step, state, timed, method.block, blocks)

@@ -1,9 +1,7 @@
 """Running a request: compiled segments over chunks of paths, on every local device."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -16,8 +14,10 @@ from jaxtyping import Int
 
 from jaxsynth import hardware
 from jaxsynth.engine import rollout
+from jaxsynth.engine.controls import Controls
 from jaxsynth.engine.request import Origins, Request
 from jaxsynth.engine.rollout import Made, Schedule, State, Weights
+from jaxsynth.hardware import in_order
 from jaxsynth.models.protocol import Method
 from jaxsynth.noise import Noise
 
@@ -30,21 +30,6 @@ _CPU_CHUNK_BYTES = 1 << 28
 _TRANSFER_BYTES = 1 << 32
 _log = logging.getLogger("jaxsynth")
 _begin = hardware.in_32_bits(jax.jit(rollout.begin, static_argnums=0))
-
-
-def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
-    """`map` on threads, running at most `workers` items ahead of its consumer."""
-    pool = ThreadPoolExecutor(workers)
-    try:
-        pending: deque = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @lru_cache(64)
@@ -62,8 +47,10 @@ def _programs(method: Method, mesh: Mesh, shared_clock: bool) -> tuple[Callable,
         noise, clock = Noise(P(), P("path"), P()), P() if shared_clock else P(None, "path")  # type: ignore[arg-type]
         sharded = partial(jax.shard_map, mesh=mesh, check_vma=False)
         spread = sharded(spread, in_specs=(P(), P("path")), out_specs=state)
+        by_path = [P() if shared_clock else P(*[None] * axis, "path") for axis in (2, 3)]
+        controls = Controls(P(), by_path[0], P(), by_path[1])  # type: ignore[arg-type]
         segment = sharded(
-            segment, in_specs=(P(), state, noise, clock, P(), P()), out_specs=(state, P(None, None, "path"))
+            segment, in_specs=(P(), state, noise, clock, P(), controls, P()), out_specs=(state, P(None, None, "path"))
         )
     options = hardware.compiler_options(mesh.devices.flat[0])
     return hardware.in_32_bits(jax.jit(spread)), hardware.in_32_bits(jax.jit(segment, compiler_options=options))
@@ -99,7 +86,7 @@ class Sampler:
         working = path_bytes + 24 * assets * self.length
         if self.device.platform == "cpu":
             size = max(int(self.method.cache_paths * 2 ** np.clip(np.round(np.log2(30 / assets)), -2, 1)), 1)
-            room = _CPU_CHUNK_BYTES // working
+            room = _CPU_CHUNK_BYTES // (working + self.method.scratch_bytes // 4)
         else:
             memory = (self.device.memory_stats() or {}).get("bytes_limit", 8 << 30)
             size = 4 ** int(np.clip(np.ceil(np.log2(total / self.mesh.size) / 2), 4, 8))
@@ -129,11 +116,11 @@ class Sampler:
         noise: Any = Noise.of(request.seed, request.noise_ids(rows))
         block = self.method.block
         for at in range(0, request.steps, self.length):
-            which = slice(None) if shared else origin
-            schedule = Schedule(*(x[at : at + self.length, which] for x in request.schedule))
+            schedule = Schedule(*(x[at : at + self.length, request.columns(origin)] for x in request.schedule))
             blocks = np.int32(-(-min(self.length, request.steps - at) // block))
             noise = noise._replace(block=np.uint32(at // block))
-            state, series = segment(self.weights, state, noise, schedule, request.drift, blocks)
+            controls = request.controls(at, self.length, origin)
+            state, series = segment(self.weights, state, noise, schedule, request.drift, controls, blocks)
             yield at, series
 
     def to_host(self, tree: T) -> T:

@@ -58,7 +58,8 @@ def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]
         new, metrics = method.train_step(state, jax.tree.map(spread, method.batch(batch_key, data)), step_key)
         finite = all_finite((new, metrics))
         metrics = {name: jnp.where(finite, x, 0.0) for name, x in {**metrics, "steps": jnp.float32(1)}.items()}
-        return jax.tree.map(lambda a, b: jnp.where(finite, a, b), new, state), metrics
+        # With `where`, XLA copies the whole check into every array's choice, and compiles for minutes.
+        return lax.cond(finite, lambda: new, lambda: state), metrics
 
     traced_once = jax.jit(step)
 
@@ -74,7 +75,9 @@ def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]
         return lax.fori_loop(first, last, body, (state, totals))
 
     options = hardware.compiler_options(mesh.devices.flat[0])
-    return jax.jit(init), jax.jit(steps, compiler_options=options), jax.jit(method.validate)
+    # `init` runs once, and optimising its many random draws can take half a minute.
+    hasty = {"xla_backend_optimization_level": 1} if mesh.devices.flat[0].platform == "cpu" else {}
+    return jax.jit(init, compiler_options=hasty), jax.jit(steps, compiler_options=options), jax.jit(method.validate)
 
 
 @contextmanager

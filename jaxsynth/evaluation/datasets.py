@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsynth.errors import JaxsynthError
+from jaxsynth.market.market import Market
 
 
 def sines(
@@ -30,3 +31,15 @@ def gaussian(
     for time in range(1, length):
         x[:, time] = phi * x[:, time - 1] + (1 if paper else 1 - phi) * x[:, time]
     return x
+
+
+def stress(count: int = 1_051_200, student: bool = False, seed: int = 0) -> Market:
+    """Luna's stress data as one undated price series. Nothing in it can be forecast.
+
+    Each return, in basis points, is a sum of 30 Gaussians whose scales are drawn once from U(0, 5). That is
+    white Gaussian noise. With `student`, it is Student's t with 30 degrees of freedom, at the same scale.
+    """
+    rng = np.random.default_rng(seed)
+    size = np.linalg.norm(rng.uniform(0, 5, 30))
+    returns = size * (rng.standard_t(30, count) if student else rng.standard_normal(count))
+    return Market.from_array(100 * np.exp(1e-4 * returns.cumsum()), symbols=["STRESS"])

@@ -19,6 +19,7 @@ from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Paths
 from jaxsynth.market.read import Source, read
+from jaxsynth.market.session import weekday
 from jaxsynth.stats.facts import Stretch, stretch_bars
 
 Subject = Model | Paths
@@ -26,6 +27,7 @@ Subject = Model | Paths
 BASELINES = ("garch", "bootstrap")
 _LEAST_BARS = 2 * copying.WINDOW
 _MOST_GIVEN_PATHS = 200
+_VALUES_AT_ONCE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -81,16 +83,19 @@ class _Trial:
             # After a half day, the history ends early; the bars up to that day's usual close are skipped.
             skips = self.starts - 1 - self.bars.rows[np.searchsorted(self.bars.rows, self.starts) - 1]
             steps = self.length + int(skips.max())
+            # Several origins at once fill the sampler's batches.
+            together = int(np.clip(_VALUES_AT_ONCE // (each * steps * len(model.symbols)), 1, -(-32 // each)))
             chunks = model.stream(
                 each,
-                chunk=each,
+                chunk=each * together,
                 steps=steps,
                 history=self.history,
                 origins=self.origins(self.starts),
                 seed=self.seed,
                 distributed=False,
             )
-            for start, skip, paths in zip(self.starts, skips, chunks, strict=True):
+            groups = (chunk[first : first + each] for chunk in chunks for first in range(0, len(chunk), each))
+            for start, skip, paths in zip(self.starts, skips, groups, strict=True):
                 like = free_running.real_stretch(self.training, start, self.length)
                 rows = slice(skip, skip + self.length)
                 cut = replace(
@@ -106,10 +111,11 @@ class _Trial:
 
     def _opens(self, times: pd.Index) -> np.ndarray:
         session = self.train.session
-        if not session.has_nights:
-            return np.zeros(len(times), bool)
-        closed = np.diff(session.wall_clock(times), prepend=-np.inf) > session.bar
-        return closed & (session.locate(times)[1] == 0)
+        days, slots = session.locate(times)
+        dates = np.unique(days)
+        # The day before the first is taken to be the usual one.
+        before = next(dates[0] - back for back in range(1, 8) if weekday(dates[0] - back) in session.weekdays)
+        return session.grid(np.append(before, dates), self.day + int(slots[0]), len(times)).opens
 
     def given(self, paths: Paths) -> Measured:
         """Paths from elsewhere. Undated ones are taken to follow the training data."""

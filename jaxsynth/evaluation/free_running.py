@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsynth import hardware
-from jaxsynth.engine.sampler import in_order
 from jaxsynth.market.bars import Bars
 from jaxsynth.market.paths import Paths
 from jaxsynth.stats.facts import DISTRIBUTIONS, FACTS, Statistics, Stretch, stylized_facts
@@ -67,7 +66,7 @@ def measure(stretches: Iterable[Stretch], count: int, bars_per_day: int) -> Meas
         example = Stretch(*(None if x is None else x[:keep].copy() for x in stretch))  # type: ignore[arg-type]
         return stylized_facts(stretch, bars_per_day), example
 
-    found, examples = zip(*in_order(one, stretches, hardware.cores()), strict=True)
+    found, examples = zip(*hardware.in_order(one, stretches, hardware.cores()), strict=True)
     shared = [name for name in found[0] if all(name in f for f in found)]
     return Measured({name: np.stack([f[name] for f in found]) for name in shared}, list(examples))
 

@@ -15,9 +15,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jaxsynth.errors import JaxsynthError, listing
-from jaxsynth.evaluation import copying, forecasts
+from jaxsynth.evaluation import copying, forecasts, random_walks
 from jaxsynth.evaluation.free_running import Measured
 from jaxsynth.files import PathLike, atomic
+from jaxsynth.market.bars import to_bars
 from jaxsynth.market.market import Market
 from jaxsynth.market.paths import Paths
 from jaxsynth.stats.facts import FACTS
@@ -47,6 +48,11 @@ class Row(NamedTuple):
     source: str
     value: float
     error: float = np.nan
+
+    @classmethod
+    def of_mean(cls, part: str, measure: str, source: str, values: np.ndarray) -> "Row":
+        error = spread(values) / np.sqrt(len(values) - 1) if len(values) > 1 else np.nan
+        return cls(part, measure, source, float(mean(values)), float(error))
 
 
 def check_format(path: PathLike) -> str:
@@ -101,16 +107,23 @@ class Scorecard:
         for source, measured in self.evidence.measured.items():
             for name, values in measured.statistics.items():
                 if values.ndim == 1:
-                    error = spread(values) / np.sqrt(len(values) - 1) if len(values) > 1 else np.nan
-                    yield Row("risk", name, source, float(mean(values)), float(error))
+                    yield Row.of_mean("risk", name, source, values)
             shared = [name for name in _CORRELATIONS if name in measured.statistics]
             if shared and source != REAL:
                 errors = np.concatenate([measured.pooled(name) - real.pooled(name) for name in shared])
                 yield Row("risk", "cross-correlation distance", source, float(mean(errors**2)))
 
+    def _tests(self) -> Iterator[Row]:
+        """On stretches of one length, since a test's power depends on it. A tenth is spare for missing bars."""
+        stretches = {source: [e.returns for e in m.examples] for source, m in self.evidence.measured.items()}
+        real, length = to_bars(self.evidence.train).returns, 9 * min(len(x[0]) for x in stretches.values()) // 10
+        for source, returns in stretches.items():
+            for name, values in random_walks.of_stretches(returns, real, length).items():
+                yield Row.of_mean("tests", name, source, values)
+
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        return pd.DataFrame([*self._facts(), *self._forecasts(), *self._copying(), *self._risk()])
+        return pd.DataFrame([*self._facts(), *self._forecasts(), *self._copying(), *self._risk(), *self._tests()])
 
     def to_pandas(self, errors: bool = False) -> pd.DataFrame:
         """Measures by source; or their standard errors."""

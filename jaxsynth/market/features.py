@@ -23,6 +23,9 @@ class Series(NamedTuple):
     returns: Float[Array, "*batch time asset"]
     volumes: Float[Array, "*batch time asset"] | None
 
+    def paths_last(self) -> "Block":
+        return Block(*jax.tree.map(lambda x: x.transpose(1, 2, 0), self))
+
 
 class Block(NamedTuple):
     """Generated bars. Paths come last, so that every operation on them fills a vector register."""
@@ -61,6 +64,17 @@ class Scaling(NamedTuple):
             return Series(returns, None)
         levels = (real.volumes if self.unit is None else jnp.log1p(real.volumes / self.unit)) - self.centre[slots]
         return Series(returns, levels / jnp.where(self.spread > 0, self.spread, jnp.nan))
+
+    def converted(self, features: Block, slots: Int[Array, "time #path"], other: "Scaling") -> Block:
+        """The same bars in another model's features."""
+        returns = features.returns * (self.scale / other.scale)[slots].swapaxes(1, 2)
+        if features.volumes is None:
+            return Block(returns, None)
+        shift = self.centre - other.centre
+        if self.unit is not None and other.unit is not None:  # Exact for one unit, and else for large volumes.
+            shift += jnp.log(self.unit / other.unit)
+        levels = features.volumes * self.spread[:, None] + shift[slots].swapaxes(1, 2)
+        return Block(returns, levels / jnp.where(other.spread > 0, other.spread, jnp.inf)[:, None])
 
     def decode(self, features: Block, slots: Int[Array, "time #path"]) -> Block:
         # A lookup that is fused into the arithmetic stops it from being vectorised.

@@ -24,7 +24,7 @@ def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
         raise DataError("There is only one timestamp, so the bar size cannot be told.")
     bar = _commonest(np.diff(seconds(times)))
     if bar < 1:
-        raise DataError("The rows are less than a second apart. Resample ticks to bars first.")
+        raise DataError("The rows are less than a second apart. Give a bar size with --bar (bar=).")
     if bar > 8 * DAY:
         raise DataError(f"The rows are {bar // DAY} days apart; bars can be seconds to weeks long.")
     session = Session(DAY if bar > 20 * 3600 else bar, tz=_zone_name(times), calendar=calendar)
@@ -99,7 +99,7 @@ def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, tuple[int, ..
     fill = [np.arange(a, a + hole, bar) for a, hole in zip(offsets[:-1][quiet], holes[quiet], strict=True)]
     offsets = np.unique(np.concatenate([offsets, *fill]))
     if len(offsets) > 2 * length // bar + 1:
-        raise DataError("The timestamps do not fall on regular bars. Round or resample them first.")
+        raise DataError("The timestamps do not fall on regular bars. Give a bar size with --bar (bar=).")
     evening = start >= DAY // 2 and start + length >= DAY
     return start - DAY * evening, tuple(offsets.tolist())
 

@@ -1,7 +1,7 @@
 """Generated markets: `Paths` on the host, and `Path` on the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import jax
@@ -98,6 +98,13 @@ class Paths:
 
     def __len__(self) -> int:
         return len(self.prices)
+
+    def __getitem__(self, rows: slice) -> "Paths":
+        """A range of the paths."""
+        if not isinstance(rows, slice):
+            raise TypeError("Paths takes a range, as in paths[:10]. For one path's prices, use paths.prices[i].")
+        names = ("prices", "volumes", "returns", "start_prices", "ids", "origin")
+        return replace(self, **{name: x[rows] for name in names if (x := getattr(self, name)) is not None})
 
     def __repr__(self) -> str:
         count, length, width = self.prices.shape

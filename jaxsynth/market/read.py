@@ -1,23 +1,22 @@
 """`read`: from files or a DataFrame to a Market."""
 
-import glob
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxsynth.errors import DataError, listing
+from jaxsynth.errors import DataError, listing, one_of
 from jaxsynth.files import PathLike
-from jaxsynth.market import repairs, tables
+from jaxsynth.market import cells, repairs, resample, sources, tables
 from jaxsynth.market.hours import learn_session
 from jaxsynth.market.market import Market, Repair
-from jaxsynth.market.session import Session
+from jaxsynth.market.session import Session, exchange
 from jaxsynth.market.splits import Splits, adjust_splits
 
 Source: TypeAlias = PathLike | pd.DataFrame | pd.Series
@@ -31,7 +30,13 @@ def read(
     calendar: str | None = None,
     symbols: Sequence[str] | None = None,
     splits: Splits = "auto",
+    bar: str | pd.Timedelta | None = None,
+    hours: str | None = None,
+    timezone: str | None = None,
+    columns: Mapping[str, Any] | None = None,
     date_format: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
     session: Session | None = None,
     quiet: bool = False,
 ) -> Market:
@@ -43,31 +48,48 @@ def read(
         symbols: The symbols to keep. The default is all.
         splits: "auto" finds unadjusted splits, "none" trusts the prices, and a list of
             `(symbol, date, new shares per old share)` adjusts exactly those.
+        bar: Resample to bars of this length, such as "5min", "1h", "1D" or "1W". Ticks default to "1min".
+        hours: Keep only these, such as "09:30-16:00"; or "regular", for the calendar's.
+        timezone: The zone to write times in. Times that name no zone or offset are taken to be in it already.
+        columns: Where names are unknown, the name or number of the "time", "clock", "symbol", "price",
+            "bid", "ask" or "volume" column.
         date_format: A `strftime` layout, for dates that are ambiguous.
+        decimal: "." or ",", for numbers that are ambiguous.
+        encoding: That of text files.
         session: The session to read the bars on. The default is learned from the timestamps.
         quiet: Do not log the repairs. They are in `Market.repairs` either way.
     """
+    symbols = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
+    one_of("decimal", decimal or ".", (".", ","))
+    hints, size = tables.Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
     if isinstance(source, pd.DataFrame | pd.Series):
         name = str(getattr(source, "name", None) or "asset") if isinstance(source, pd.Series) else "asset"
         label = "the DataFrame"
-        parts = [tables.rows(pd.DataFrame(source).rename(columns={0: name}), label, name, date_format)]
+        parts = [tables.rows(tables.Table(pd.DataFrame(source).rename(columns={0: name}), label, name), hints)]
     elif isinstance(source, str | os.PathLike):
-        label = str(source)
-        parts = [tables.rows(tables.load(f), str(f), _stem(f), date_format) for f in _files(Path(source))]
+        label, parts = str(source), sources.read_files(Path(source), encoding, hints)
     else:
         raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
-    if len({str(part["time"].dt.tz) for part, _ in parts}) > 1:
+    kinds = {(str(part.rows["time"].dt.tz), part.stamps.epoch) for part in parts}
+    if len({zone for zone, _ in kinds}) > 1:
         raise DataError(f"The files of {label} are in different time zones.")
-    rows = pd.concat([part for part, _ in parts], ignore_index=True)
+    rows = pd.concat([part.rows for part in parts], ignore_index=True)
     present = list(rows["symbol"].unique())
     if symbols is not None:
-        symbols = [symbols] if isinstance(symbols, str) else list(symbols)
         if missing := [symbol for symbol in symbols if symbol not in present]:
             raise DataError(f"{label} lacks {listing(missing)}; it has {listing(present)}.")
         rows = rows[rows["symbol"].isin(symbols)]
-    market = _clean(rows, label, calendar, session, splits, quiet)
+    if not timezone and hours == "regular" and calendar:
+        timezone = str(exchange(calendar).tz)
+    epoch = all(epoch for _, epoch in kinds)
+    rows, made = (
+        resample.on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None)),
+        list[Repair](),
+    )
+    rows = rows if hours is None else resample.within_hours(rows, hours, calendar, made)
+    market = _clean(rows, label, calendar, session, splits, quiet, made, size or None)
     # Columns have an order that means something. Rows do not, and must not change the market.
-    order = symbols or (sorted(present) if any(long for _, long in parts) else present)
+    order = symbols or (sorted(present) if any(part.long for part in parts) else present)
     return market.select([symbol for symbol in order if symbol in market.prices])
 
 
@@ -88,8 +110,8 @@ def from_arrays(
     for field, values in (("price", prices), ("volume", volumes)):
         if values is not None:
             table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
-            rows[field] = np.concatenate([tables.numbers(table[n], "the array", field == "price") for n in names])
-    return _clean(rows, "the array", None, None, "auto", False)
+            rows[field] = np.concatenate([cells.numbers(table[n], "the array", field == "price") for n in names])
+    return _clean(rows, "the array", None, None, "auto", False, [], None)
 
 
 def from_values(values: ArrayLike, symbols: Sequence[str] | None) -> Market:
@@ -112,36 +134,26 @@ def _names(symbols: Sequence[str] | None, width: int) -> list[str]:
     return names
 
 
-def _stem(file: Path) -> str:
-    """The file's name without its table and compression endings, so that BRK.B.csv.gz is BRK.B."""
-    return file.stem if Path(file.stem).suffix.lower() != ".csv" else Path(file.stem).stem
-
-
-def _files(path: Path) -> list[Path]:
-    path = path.expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        endings = {".csv", *tables.PARQUET}
-        files = [f for f in path.iterdir() if endings & {s.lower() for s in f.suffixes} and f.name[0] != "."]
-    else:
-        files = [Path(name) for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]
-    if not files:
-        raise FileNotFoundError(f"{path} has no CSV or Parquet files." if path.is_dir() else f"No such file: {path}")
-    return sorted(files)
-
-
 def _clean(
-    rows: pd.DataFrame, source: str, calendar: str | None, session: Session | None, splits: Splits, quiet: bool
+    rows: pd.DataFrame,
+    source: str,
+    calendar: str | None,
+    session: Session | None,
+    splits: Splits,
+    quiet: bool,
+    made: list[Repair],
+    bar: int | None,
 ) -> Market:
     """Apply every repair in turn, and tell the user once."""
-    made: list[Repair] = []
     if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][rows["price"].notna()].unique())):
         made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
-    rows = repairs.collapse_duplicates(rows[rows["price"].notna()], made)
+    rows = rows[rows["price"].notna()]
     if rows.empty:
         raise DataError(f"{source} has no prices.")
     try:
+        if rows["time"].dtype.kind == "M" and (session is None or session.dated):
+            rows = resample.in_bars(repairs.drop_filled_weekends(rows, made), bar, session, made)
+        rows = repairs.collapse_duplicates(rows, made)
         session = session or learn_session(pd.Index(rows["time"].unique()).sort_values(), calendar)
         market = repairs.on_session(rows, session, source, made)
     except DataError as error:

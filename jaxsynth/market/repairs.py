@@ -31,6 +31,22 @@ def collapse_duplicates(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
     return rows.drop(exact.index[exact].union(conflicts.index))
 
 
+def drop_filled_weekends(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
+    """Some feeds repeat Friday's price all weekend, which would pass for a calm market that never closes."""
+    days = rows["time"].dt.day_of_week
+    if not (days == 5).any():
+        return rows
+    still = rows.sort_values("time", kind="stable").groupby("symbol")["price"].diff().reindex(rows.index) == 0
+    saturdays = still[days == 5].groupby(rows["symbol"]).agg(["mean", "size"])
+    closed = saturdays.index[(saturdays["mean"] > 0.95) & (saturdays["size"] > 1)]
+    filled = still & (days >= 5) & rows["symbol"].isin(closed)
+    if filled.any():
+        made.append(
+            Repair("filled-in weekends", int(filled.sum()), f"Friday's price repeats in {listing(closed)}; dropped")
+        )
+    return rows[~filled]
+
+
 def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> Market:
     """Lay rows out as time by symbol, without those that fall outside the session."""
     codes, stamps = pd.factorize(rows["time"])

@@ -1,195 +1,232 @@
-"""From a file or DataFrame, long or wide, to checked rows of time, symbol, price and volume."""
+"""From a table, long or wide, to checked rows of time, symbol, price and volume."""
 
+import itertools
 import re
-import warnings
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pandas.tseries.api import guess_datetime_format
 
-from jaxsynth.errors import DataError, listing
+from jaxsynth.errors import DataError, JaxsynthError, listing
+from jaxsynth.market import cells, vendors
+from jaxsynth.market.stamps import Stamps, is_clock, stamps
+from jaxsynth.market.vendors import FIELDS, find, matches, plain
 
-# Column names for each role, best first, without case, spaces or punctuation.
-_ROLES = {
-    "time": ("timestamp", "datetime", "date", "time", "opentime", "index", "unnamed0"),
-    "symbol": ("symbol", "ticker", "asset", "instrument"),
-    "price": ("adjclose", "adjustedclose", "close", "closelast", "last", "price", "mid", "midprice"),
-    "volume": ("volume", "vol"),
-}
-_OTHER_FIELDS = ("open", "high", "low", "bid", "ask")
-_EMPTY = ["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
-_UTC_OFFSET = r"(?<=\d)\s?(?:Z|[+-]\d\d:?\d\d)$"
-PARQUET = (".parquet", ".pq")
+_ROLES = ("time", "clock", "symbol", "price", "bid", "ask", "volume")
+_ADVICE = "Say which column is which with --columns time=A,price=B,volume=C (columns=)"
 
 
-def _plain(name: object) -> str:
-    return re.sub(r"[^a-z0-9]", "", str(name).lower())
+class Hints(NamedTuple):
+    """What the user has settled."""
+
+    columns: Mapping[str, Any]
+    symbols: Sequence[str] | None
+    date_format: str | None
+    decimal: str | None
 
 
-def _find(columns: Any, role: str) -> Any:
-    """The column that best fills a role, or None."""
-    names = {_plain(column): column for column in columns}
-    return next((names[name] for name in _ROLES[role] if name in names), None)
+class Table(NamedTuple):
+    cells: pd.DataFrame
+    source: str
+    name: str
+    """The symbol of a lone series."""
+    anglophone: bool = True
+    layout: vendors.Headerless | None = None
+    date: pd.Timestamp | None = None
+    """The date in the file's name."""
 
 
-def load(path: Path) -> pd.DataFrame:
-    """One Parquet or CSV file as it stands."""
-    try:
-        if path.suffix.lower() in PARQUET:
-            return pd.read_parquet(path)
-        # The separator is the one that cuts the header into the most names.
-        first_row = partial(pd.read_csv, path, header=None, nrows=1, dtype=str, keep_default_na=False)
-        separator, header = max(((s, first_row(sep=s).iloc[0]) for s in ",;\t"), key=lambda pair: len(pair[1]))
-        if len(twice := header[header.duplicated() & (header != "")]):
-            raise DataError(f"{path} has more than one column named {listing(twice)}.")
-        symbol = _find(header, "symbol")
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return pd.read_csv(
-                path,
-                sep=separator,
-                dtype={symbol: str},
-                keep_default_na=False,
-                na_values={name: [""] if name == symbol else _EMPTY for name in header},
-                index_col=False,
-                low_memory=False,
-            )
-    except DataError:
-        raise
-    except (ValueError, EOFError, pa.ArrowException, pd.errors.ParserWarning) as error:
-        raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
-
-
-def rows(table: pd.DataFrame, source: str, name: str, date_format: str | None) -> tuple[pd.DataFrame, bool]:
-    """Columns `time`, `symbol`, `price` and perhaps `volume`. And whether the table was long.
-
-    A lone series gets the symbol `name`.
-    """
-    table = _with_flat_labels(table)
-    if table.columns.has_duplicates:
-        twice = table.columns[table.columns.duplicated()]
-        raise DataError(f"{source} has more than one column named {listing(twice)}.")
-    table = table.dropna(how="all")
-    if table.empty:
-        raise DataError(f"{source} has no rows.")
-    time = _find(table.columns, "time")
-    if time is None:
-        time = next((c for c in table if pd.api.types.is_datetime64_any_dtype(table[c])), None)
-    if time is None:
-        raise DataError(
-            f"{source} has no time column. Name one 'timestamp' or 'date'; it has {listing(table.columns)}. "
-            "For undated data, use Market.from_array."
-        )
-    stamps, used = table[time], [time]
-    if _plain(time) == "date" and (clock := next((c for c in table if _plain(c) == "time"), None)):
-        stamps, used = (stamps.astype(str) + " " + table[clock].astype(str)).rename(time), [time, clock]
-    times = _times(stamps, source, date_format)
-    table = table.drop(columns=[c for c in table if c in used or _plain(c) in ("index", "unnamed0")])
-    symbol = _find(table.columns, "symbol")
-    if symbol is not None:
-        _refuse(table[symbol], table[symbol].isna(), source, "is empty")
-    parts = []
-    for label, (price, volume) in _series(table.columns, symbol is not None, source, name).items():
-        symbols = label if symbol is None else table[symbol].astype(str).str.strip()
-        part = pd.DataFrame({"time": times, "symbol": symbols, "price": numbers(table[price], source, True)})
-        parts.append(part if volume is None else part.assign(volume=numbers(table[volume], source, False)))
-    return pd.concat(parts, ignore_index=True), symbol is not None
+class Rows(NamedTuple):
+    rows: pd.DataFrame
+    """`time`, `offset` from UTC, `symbol`, `price` and perhaps `volume`."""
+    long: bool
+    stamps: Stamps
 
 
 def _with_flat_labels(table: pd.DataFrame) -> pd.DataFrame:
     """Move a meaningful index into the columns, and join two column levels as `symbol_field`."""
     if table.columns.nlevels == 2:
-        if _find(table.columns.get_level_values(0), "price") is not None:
-            table = table.swaplevel(axis=1)
+        known = [np.mean([plain(x) in FIELDS for x in table.columns.get_level_values(level)]) for level in (0, 1)]
+        table = table.swaplevel(axis=1) if known[0] > known[1] else table
         table = table.set_axis(["_".join(str(p) for p in pair if p != "") for pair in table.columns], axis=1)
-    labelled = not pd.api.types.is_numeric_dtype(table.index) or _find(table.index.names, "time") is not None
+    if isinstance(table.index, pd.RangeIndex) and table.index.name is None and table.index.start == 0:
+        return table
+    labelled = not pd.api.types.is_numeric_dtype(table.index) or find(table.index.names, "time") is not None
+    if not labelled and table.index.is_unique and table.index.is_monotonic_increasing:
+        return table
     return table.reset_index(drop=not labelled or any(name in table for name in table.index.names))
 
 
-def _series(columns: pd.Index, long: bool, source: str, name: str) -> dict[str, tuple[Any, Any]]:
-    """The price and volume column of each series: one pair in a long table, one a symbol in a wide one."""
-    if (price := _find(columns, "price")) is not None:
-        return {name: (price, _find(columns, "volume"))}
-    fields = {*_ROLES["price"], *_ROLES["volume"], *_OTHER_FIELDS}
+def _chosen(table: pd.DataFrame, source: str, wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's columns, by name or by number from 1. None says that there is no such column."""
+    if odd := [role for role in wanted if role not in _ROLES]:
+        raise JaxsynthError(f"columns takes {listing(_ROLES)}; not {listing(odd)}.")
+    names = {str(index + 1): column for index, column in enumerate(table)} | {str(column): column for column in table}
+    if missing := [name for name in wanted.values() if name is not None and str(name) not in names]:
+        raise DataError(f"{source} has no column {listing(missing)}; it has {listing(table.columns, 20)}.")
+    return {role: None if name is None else names[str(name)] for role, name in wanted.items()}
+
+
+def _time_columns(table: Table, frame: pd.DataFrame, chosen: dict[str, Any]) -> tuple[Any, Any]:
+    """The column of dates or whole times, and the one of times of day. The file's name can stand in for the first."""
+    clocks = [c for c in matches(frame, "clock") if c not in chosen.values() and is_clock(frame[c])]
+    dated = [c for c in matches(frame, "time") if c not in clocks] + [c for c in frame if frame[c].dtype.kind == "M"]
+    time = chosen.get("time", next(iter(dated), None))
+    if time is None and not (clocks and table.date):
+        lacks = "has times of day, but no date in a column or in its name" if clocks else "has no time column"
+        raise DataError(
+            f"{table.source} {lacks}; it has {listing(frame.columns)}. {_ADVICE}. "
+            "For undated data, use Market.from_array."
+        )
+    timed = time is not None and plain(time) not in ("index", "unnamed0") and _has_clock(frame[time])
+    return time, chosen.get("clock", None if timed else next(iter(clocks), None))
+
+
+def _has_clock(column: pd.Series) -> bool:
+    sample = cells.text(column[:1000]).str.replace(r"00?:00(:00(\.0+)?)?$", "", regex=True)
+    return bool(sample.str.contains(r"\d:\d\d|\d{9}").any())
+
+
+def _volume(frame: pd.DataFrame, columns: Mapping[Any, Any], price: Any) -> Any:
+    """The best named one that is not all zeros. A coin's own volume comes before its value in a currency."""
+    adjusted = [c for c in columns if plain(c) == "adjvolume" and "adj" in plain(price)]
+    coins = [c for c in columns if re.match(r"(?i)volume[ _]?\(?[a-z0-9]{2,6}\)?$", str(c))]
+    coins.sort(key=lambda c: bool(re.search(r"(?i)usd|eur|gbp|jpy|quote|to$", str(c))))
+    found = [columns[c] for c in (*adjusted, *matches(columns, "volume"), *coins)]
+    return next((c for c in found if len(found) == 1 or cells.text(frame[c]).str.contains("[1-9]").any()), None)
+
+
+def _series(table: Table, frame: pd.DataFrame, long: bool, chosen: dict[str, Any]) -> dict[str, tuple[list[Any], Any]]:
+    """Each series' price column, or its bid and ask, and its volume column. A wide table has several series."""
+    columns = {column: column for column in frame}
+    quotes = [chosen.get(side, find(columns, side)) for side in ("bid", "ask")]
+    price = chosen.get("price", None if "bid" in chosen else find(columns, "price"))
+    fields = [column for column in columns if plain(column) in FIELDS]
+    # LOW, MID and BID are tickers too, so a few such names among others do not make a table of fields.
+    tickers = (
+        not long
+        and not chosen.keys() - {"time", "clock"}
+        and all(re.fullmatch(r"[A-Z0-9^][A-Z0-9.=/_-]*", str(c)) for c in columns)
+    )
+    tickers &= len(columns) > 2 * len(fields) and all(len(str(c)) <= 4 for c in fields)
+    if not tickers and (price is not None or None not in quotes):
+        # A feed of quotes has a last trade on few of its rows, if on any.
+        traded = price is not None and (None in quotes or cells.text(frame[price]).str.contains("[1-9]").mean() > 0.9)
+        return {table.name: ([price] if traded else quotes, chosen.get("volume", _volume(frame, columns, price)))}
     groups: dict[str, dict[str, Any]] = {}
     for column in columns:
-        for parts in (str(column).rpartition("_"), str(column).partition("_")[::-1]):
-            if parts[0] and _plain(parts[2]) in fields:
-                groups.setdefault(parts[0], {})[parts[2]] = column
+        for pattern in (
+            r"(?P<symbol>.+?)[_. ](?P<field>(?:adj[a-z]*[_. ]?)?[a-z]+)",
+            r"(?P<field>(?:adj[a-z]*[_. ]?)?[a-z]+)[_. ](?P<symbol>.+)",
+        ):
+            parts = re.fullmatch(pattern, str(column), re.IGNORECASE)
+            if parts and plain(parts["field"]) in FIELDS and plain(column) not in FIELDS:
+                groups.setdefault(parts["symbol"], {})[parts["field"]] = column
                 break
-    plain = {_plain(column) for column in columns}
-    if not long and groups and all(_find(group, "price") for group in groups.values()):
-        return {s: (g[_find(g, "price")], g.get(_find(g, "volume"))) for s, g in groups.items()}
-    # LOW and OPEN are tickers too, so one such name among others does not make a table of fields.
-    if long or groups or plain <= fields or "volume" in plain or {"high", "low"} <= plain:
-        raise DataError(f"{source} has no price column. Name one 'close' or 'price'; it has {listing(columns)}.")
-    return {str(column).strip(): (column, None) for column in columns}
+    if not long and groups and all(find(group, "price") for group in groups.values()):
+        return {s: ([g[find(g, "price")]], _volume(frame, g, find(g, "price"))) for s, g in groups.items()}
+    names = {plain(column) for column in columns}
+    if (
+        long
+        or groups
+        or not columns
+        or (not tickers and (names <= FIELDS or "volume" in names or {"high", "low"} <= names))
+    ):
+        raise DataError(f"{table.source} has no price column; it has {listing(columns)}. {_ADVICE}.")
+    return {str(column).strip(): ([column], None) for column in columns}
 
 
-def _refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None:
-    """Name the first bad cell. Rows count from 1, below the header."""
-    if bad.any():
-        row = bad.idxmax()
-        value = "the cell" if pd.isna(column[row]) else repr(str(column[row]))
-        others = f" ({bad.sum() - 1:,} more rows like it)" if bad.sum() > 1 else ""
-        raise DataError(f"{source}, column {column.name!r}, row {row + 1}: {value} {problem}{others}.")
-
-
-def numbers(column: pd.Series, source: str, price: bool) -> pd.Series:
-    """A column of positive prices or non-negative volumes, with NaN for empty cells."""
-    numeric = column.dtype.kind not in "bmM"
-    values = pd.to_numeric(column if numeric else column.astype(str), errors="coerce").astype(np.float64)
-    _refuse(column, column.notna() & ~np.isfinite(values), source, "is not a finite number")
-    if price:
-        _refuse(column, values <= 0, source, "is not a positive price")
-    else:
-        _refuse(column, values < 0, source, "is a negative volume")
-    return values
-
-
-def _times(column: pd.Series, source: str, date_format: str | None) -> pd.Series:
-    _refuse(column, column.isna(), source, "is empty")
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return pd.Series(pd.DatetimeIndex(column).as_unit("us"), column.index)
-    codes, distinct = pd.factorize(column)
-    if pd.api.types.is_numeric_dtype(column) and not date_format:
-        if column.between(1e7, 1e8).all():
-            date_format, distinct = "%Y%m%d", distinct.astype(np.int64)
-        elif column.min() >= 1e8:
-            # Seconds, milli-, micro- and nanoseconds since 1970 do not overlap between 1973 and 2286.
-            unit = ("s", "ms", "us", "ns")[min(int(np.log10(column.min()) - 8) // 3, 3)]
-            times = pd.to_datetime(column, unit=unit, errors="coerce")
-            _refuse(column, times.isna() | (times.dt.year > 2286), source, "is not a time since 1970")
-            return times.dt.as_unit("us")
-        else:
-            _refuse(column, column < 1e8, source, "is not a time; for undated data, use Market.from_array")
-    text = distinct.astype(str).str.strip()
-    # An offset other than UTC's names no time zone, so the wall clock beside it is what is kept.
-    utc = text.str.contains(r"(?:Z|\+00:?00)$").all()
-    text = text.where(~text.str.contains(":"), text.str.replace(_UTC_OFFSET, "", regex=True))
-    readings = [pd.to_datetime(text, format=f, errors="coerce") for f in _formats(text[0], date_format)]
-    readings.sort(key=lambda times: times.isna().sum())
-    bad = pd.Series(readings[0].isna()[codes], column.index)
-    _refuse(column, bad, source, "is not a time. Give its layout with --date-format (date_format=)")
-    if len(readings) > 1 and not readings[1].hasnans and not readings[0].equals(readings[1]):
-        example = text[readings[0] != readings[1]][0]
+def _check_wide(prices: pd.DataFrame, source: str) -> None:
+    """Refuse one series' fields under unknown names, which would pass for several symbols."""
+    x = prices[:2000].to_numpy()
+    if len(prices.columns) > 12 or np.isfinite(x).all(1).sum() < 5:
+        return
+    x = x[np.isfinite(x).all(1)]
+    found = [
+        f"{name!r} jumps like a volume"
+        for name, z in zip(prices, np.log(x).T, strict=True)
+        if np.median(np.abs(np.diff(z))) > 0.15
+    ]
+    for low, close, high in itertools.permutations(range(x.shape[1]), 3):
+        between = (x[:, low] <= x[:, close]) & (x[:, close] <= x[:, high])
+        if between.all() and ((x[:, close] - x[:, low]) / (x[:, high] - x[:, low] + 1e-300)).std() > 0.2:
+            found.append(f"{prices.columns[low]!r} and {prices.columns[high]!r} look like a low and a high")
+    if found and len(prices.columns) > 1:
         raise DataError(
-            f"{source}, column {column.name!r}: {example!r} could have the day or the month first. "
-            "Say which with --date-format (date_format=), such as %d/%m/%Y."
+            f"{source} has unknown column names, and {found[0]}. {_ADVICE}; or, if each is a symbol's price, "
+            "list them with --symbols (symbols=)."
         )
-    times = readings[0].as_unit("us")
-    return pd.Series((times.tz_localize("UTC") if utc and times.tz is None else times)[codes], column.index)
 
 
-def _formats(example: str, given: str | None) -> list[str]:
-    """The layouts that a first timestamp admits."""
-    if given:
-        return [given.removesuffix("%z").strip()]
-    if re.match(r"\d{4}\D", example):
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = {guess_datetime_format(example, dayfirst=first) for first in (False, True)}
-    return [f for f in guesses if f and not f.startswith("%Y%d")] or ["ISO8601"]
+def _times(table: Table, frame: pd.DataFrame, time: Any, clock: Any, hints: Hints, order: str | None) -> Stamps:
+    if table.layout and table.layout.since_midnight:
+        if table.date is None:
+            raise DataError(f"{table.source} counts time from midnight, so its name must hold the date, as YYYYMMDD.")
+        elapsed = cells.numbers(frame["time"], table.source, False, hints.decimal)
+        return Stamps((table.date + pd.to_timedelta(elapsed, table.layout.since_midnight)).dt.as_unit("us"), np.nan)
+    days = pd.Series(table.date, frame.index, name=clock) if time is None else frame[time]
+    return stamps(days, None if clock is None else frame[clock], table.source, hints.date_format, order)
+
+
+def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
+    """`order` is that of the dates in the other files of a set."""
+    frame, source = _with_flat_labels(table.cells), table.source
+    if frame.columns.has_duplicates:
+        raise DataError(
+            f"{source} has more than one column named {listing(frame.columns[frame.columns.duplicated()])}."
+        )
+    chosen = _chosen(frame, source, hints.columns)
+    midnight = table.layout and table.layout.since_midnight
+    time, clock = ("time", None) if midnight else _time_columns(table, frame, chosen)
+    unnamed = [c for c in frame if re.fullmatch(r"index|level\d|unnamed\d+", plain(c)) and c not in chosen.values()]
+    values = frame.drop(columns=list({time, clock, *unnamed} - {None}))
+    symbol = chosen.get("symbol", find(values.columns, "symbol"))
+    values = values if symbol is None else values.drop(columns=symbol)
+    series = _series(table, values, symbol is not None, chosen)
+    wide = len(series) > 1
+    if wide and hints.symbols and set(hints.symbols) <= set(series):
+        series = {name: series[name] for name in hints.symbols}
+
+    @cache
+    def shown() -> str | None:
+        example = "" if time is None else str(frame[time].iloc[0])
+        continental, pointed = (bool(re.search(p, example)) for p in (r"^\d\d?\.\d\d?\.\d", r":\d\d\.\d"))
+        return cells.decimal_mark(values.iloc[:, :20], pointed or (table.anglophone and not continental))
+
+    def number(column: Any, price: bool) -> pd.Series:
+        return cells.numbers(frame[column], source, price, hints.decimal, shown)
+
+    bare = wide and all(name == str(price[0]).strip() for name, (price, _) in series.items()) and not hints.symbols
+    if bare and table.cells.columns.nlevels == 1:
+        sample = {
+            name: cells.numbers(frame[p[0]][:2000], source, False, hints.decimal, shown)
+            for name, (p, _) in list(series.items())[:13]
+        }
+        _check_wide(pd.DataFrame(sample).replace(0, np.nan), source)
+    prices: dict[str, Any] = {
+        name: sum(number(c, True) for c in price) / len(price) for name, (price, _) in series.items()
+    }
+    # Rows without a price are empty ones, holidays or notes.
+    kept = np.logical_or.reduce([x.notna().to_numpy() for x in prices.values()])
+    if not kept.any():
+        raise DataError(f"{source} has no rows with a price.")
+    frame = frame if kept.all() else frame[kept]
+    found = _times(table, frame, time, clock, hints, order)
+    names: Any = None if symbol is None else cells.text(frame[symbol]).str.replace(r"^'([=+@-])", r"\1", regex=True)
+    if symbol is not None:
+        cells.refuse(frame[symbol], (names == "").astype(bool), source, "is empty")
+    parts = []
+    for name, (price, volume) in series.items():
+        scaled = table.layout and table.layout.tick != 1 and (prices[name].dropna() * len(price) % 1 == 0).all()
+        ticks = round(1 / table.layout.tick) if table.layout and scaled else 1
+        part = {"time": found.wall, "offset": found.offset, "symbol": name if names is None else names.astype(str)}
+        part |= {"price": prices[name][kept] / ticks} | ({} if volume is None else {"volume": number(volume, False)})
+        # Of rows at one time, the last wins; in a file that runs backwards, that is the first.
+        parts.append(pd.DataFrame(part)[:: -1 if _runs_backwards(found.wall) else 1])
+    return Rows(pd.concat(parts, ignore_index=True), symbol is not None, found)
+
+
+def _runs_backwards(times: pd.Series) -> bool:
+    return bool(times.iloc[0] > times.iloc[-1] and times.is_monotonic_decreasing)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxsynth.errors import JaxsynthError, listing
-from jaxsynth.files import PathLike, atomic, check_writable
+from jaxsynth.errors import JaxsynthError
+from jaxsynth.files import PathLike, atomic, check_same_job, check_writable
 from jaxsynth.market import formats
 from jaxsynth.market.paths import Paths
 
@@ -30,11 +30,9 @@ def _check_destination(path: Path, overwrite: bool) -> None:
 
 
 def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: bool) -> None:
-    record, identity = work / "job.json", json.loads(json.dumps(identity))
+    record = work / "job.json"
     if record.exists() and resume:
-        earlier = json.loads(record.read_text())
-        if changed := [key for key in identity if earlier.get(key) != identity[key]]:
-            raise JaxsynthError(f"Cannot resume from {work}: that job had a different {listing(changed)}.")
+        check_same_job(json.loads(record.read_text()), identity, work)
         return
     if record.exists() and overwrite:
         shutil.rmtree(work)

@@ -126,3 +126,8 @@ class Garch(Method):
             return self._next(params, expected, x, u), Block(x, u)
 
         return lax.scan(step, carry, shocks)
+
+    def react(self, params: PyTree, carry: Expected, moves: Float[Array, "time asset #path"]) -> Expected:
+        _, alpha, beta = params["garch"]["weights"][..., None]
+        ages = jnp.arange(len(moves))[::-1, None, None]
+        return carry._replace(variance=carry.variance + (alpha * beta**ages * moves**2).sum(0))

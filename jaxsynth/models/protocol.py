@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxsynth.errors import JaxsynthError, whole_number
+from jaxsynth.errors import JaxsynthError, one_of, whole_number
 from jaxsynth.market.features import Block, Features, Scaling, Series
 from jaxsynth.market.market import Market
 from jaxsynth.noise import Noise
@@ -85,6 +85,11 @@ def block_by_block(
     return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), made)
 
 
+def choice(*choices: str) -> Any:
+    """An option that is one of some words. The first is the default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
 @dataclass(frozen=True)
 class Method(ABC):
     """A kind of model with its options: a hashable bundle of pure functions, which holds no weights.
@@ -95,6 +100,8 @@ class Method(ABC):
     name: ClassVar[str]
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
+    contagion: ClassVar[bool] = True
+    """Whether a shock to one asset moves the others at once, by their betas, as well as through `react`."""
     path_axis: ClassVar[int] = 2
     """The axis on which `advance` expects the paths, in every array of the carry."""
 
@@ -106,7 +113,13 @@ class Method(ABC):
         for option in fields(self):
             value = getattr(self, option.name)
             if type(option.default) is int:
-                object.__setattr__(self, option.name, whole_number(option.name, value))
+                object.__setattr__(self, option.name, whole_number(option.name, value, option.metadata.get("least", 1)))
+            elif type(option.default) is bool:
+                if value not in (True, False):
+                    raise JaxsynthError(f"{option.name} must be true or false, not {value!r}.")
+                object.__setattr__(self, option.name, bool(value))
+            elif "choices" in option.metadata:
+                one_of(option.name, value, option.metadata["choices"])
             elif type(option.default) is float and not (isinstance(value, int | float) and 0 <= value < jnp.inf):
                 raise JaxsynthError(f"{option.name} must be a number of at least 0, not {value!r}.")
 
@@ -163,6 +176,10 @@ class Method(ABC):
     def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
         """The next `block` bars of a batch of paths, and the new carry."""
 
+    def react(self, params: PyTree, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
+        """The carry, had these moves been added to the latest returns. Moves of zero must change nothing."""
+        return carry
+
     def backends(self, device: jax.Device) -> tuple[str, ...]:
         """Faster ways to `advance` on this device, best first. Each is checked against float32 before use."""
         return ()
@@ -209,6 +226,8 @@ class Trained(Method):
     """A method with a training loop. `prepare` returns its training data."""
 
     validate_every: ClassVar[int] = 100
+    takes_content: ClassVar[bool] = False
+    """Whether `prepare` takes a second market, and the model makes no volumes."""
 
     steps: int = 1000
 

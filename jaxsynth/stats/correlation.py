@@ -5,10 +5,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 
+def standardised(x: Float[Array, "*batch time series"], floor: float) -> Float[Array, "*batch time series"]:
+    x = x - x.mean(-2, keepdims=True)
+    return x / jnp.sqrt((x**2).mean(-2, keepdims=True) + floor)
+
+
 def pearson(x: Float[Array, "*batch time series"], floor: float = 1e-6) -> Float[Array, "*batch series series"]:
     """Differentiable correlations of complete data. `floor` keeps a constant series finite."""
-    x = x - x.mean(-2, keepdims=True)
-    x = x / jnp.sqrt((x**2).mean(-2, keepdims=True) + floor)
+    x = standardised(x, floor)
     return x.swapaxes(-1, -2) @ x / x.shape[-2]
 
 
@@ -40,3 +44,34 @@ def mixing(correlation: Float[np.ndarray, "series series"]) -> Float[np.ndarray,
     values, vectors = np.linalg.eigh(matrix)
     factor = np.linalg.cholesky((vectors * np.maximum(values, 1e-4)) @ vectors.T)
     return (factor / np.linalg.norm(factor, axis=1, keepdims=True)).astype(np.float32)
+
+
+def matrix_power(matrix: Float[np.ndarray, "series series"], power: float, least: float) -> np.ndarray:
+    """A power of a symmetric matrix, whose eigenvalues are first raised to `least`."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, least) ** power) @ vectors.T
+
+
+def completed_correlation(
+    wanted: Float[np.ndarray, "series series"], like: Float[np.ndarray, "series series"]
+) -> Float[np.ndarray, "series series"] | None:
+    """A valid correlation matrix with the wanted entries, and near `like` where they are NaN; None if there is none."""
+    matrix = like
+    for _ in range(2000):  # Alternating projections.
+        matrix = np.where(np.isnan(wanted), matrix, wanted)
+        if np.linalg.eigvalsh(matrix)[0] > 0:
+            return matrix
+        matrix = matrix_power(matrix, 1, 1e-3)
+    return None
+
+
+def transport(
+    covariance: Float[np.ndarray, "series series"], wanted: Float[np.ndarray, "series series"]
+) -> Float[np.ndarray, "series series"]:
+    """The linear map that gives series the wanted correlations, keeps their variances, and moves them least."""
+    size = np.sqrt(np.diag(covariance))
+    own = covariance / size / size[:, None]
+    target = completed_correlation(wanted, own)
+    target = completed_correlation(wanted, np.eye(len(own))) if target is None else target
+    root, inverse = matrix_power(own, 0.5, 1e-9), matrix_power(own, -0.5, 1e-9)
+    return size[:, None] * (inverse @ matrix_power(root @ target @ root, 0.5, 0) @ inverse) / size

@@ -16,9 +16,9 @@ from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Features, Scaling, Series
 from jaxsynth.models.comets.networks import Critic, Generator, widened
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
-from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
+from jaxsynth.models.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
-from jaxsynth.stats.correlation import pearson
+from jaxsynth.stats.correlation import pearson, upper
 
 
 class Data(NamedTuple):
@@ -46,6 +46,7 @@ class Comets(Trained):
     """One step is `critic_updates` updates of the critic, then `generator_updates` of the generator."""
 
     name = "comets"
+    contagion = False
     path_axis = 1
     validate_every = 20
 
@@ -70,11 +71,7 @@ class Comets(Trained):
 
     @classmethod
     def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
-        """A day's past for minute bars, as published; at least 60 bars otherwise; half of a sequence."""
-        if layout.sequences:
-            return {"past": layout.bars_per_day // 2, "future": -(-layout.bars_per_day // 2)}
-        past = int(np.clip(layout.bars_in(390), 60, 390))
-        return {"past": past, "future": past * 5 // 13}
+        return dict(zip(("past", "future"), default_span(layout), strict=True))
 
     @property
     def features(self) -> Features:
@@ -262,11 +259,30 @@ class Comets(Trained):
         block = Block(made[:, :assets] - params["drift"][:, None], volumes)
         return jnp.concatenate([carry, future.astype(carry.dtype)])[-self.past :], block
 
+    def react(self, params: PyTree, carry: Array, moves: Float[Array, "time asset #path"]) -> Array:
+        moves = moves[-self.past :].swapaxes(1, 2).astype(carry.dtype)
+        return carry.at[-len(moves) :, :, : self.layout.assets].add(moves)
+
+    def judge(self, params: PyTree, carry: Array, future: Block, clock: Clock) -> tuple[Array, Float[Array, " path"]]:
+        """The carry after these bars, and the critic's score of them."""
+        channels = self._channels(future.by_path())
+        slots = (clock[0] + jnp.arange(-self.past, self.future)[:, None]) % self.layout.bars_per_day
+        scores = self._score(params, carry.swapaxes(0, 1), channels, slots.T)
+        return jnp.concatenate([carry, channels.swapaxes(0, 1)])[-self.past :], scores
+
+    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
+        """The parameters, with a correlation head of norm 1 in place of the critic's own."""
+        own = {**params["critic"]["params"]["correlation"], "kernel": upper(head)[:, None]}
+        return {**params, "critic": {**params["critic"], "params": {**params["critic"]["params"], "correlation": own}}}
+
+    def _score(self, params: PyTree, past: Array, future: Array, clock: Int[Array, "#path time"]) -> Array:
+        slots = jnp.broadcast_to(clock, (len(past), clock.shape[1]))
+        scores: Any = self.critic_network.apply(params["critic"], past, future, slots)
+        return scores
+
     def critic(
         self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
     ) -> Float[Array, " path"]:
         """Higher is more realistic. `clock` covers the past and the future."""
-        parts = [jnp.nan_to_num(self._channels(series)) for series in (past, future)]
-        slots = jnp.broadcast_to(clock, (len(parts[0]), clock.shape[1]))
-        scores: Any = self.critic_network.apply(params["critic"], *parts, slots)
-        return scores
+        before, after = (jnp.nan_to_num(self._channels(series)) for series in (past, future))
+        return self._score(params, before, after, clock)

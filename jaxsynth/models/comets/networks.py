@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.models.layers import TimeEmbedding, leaky
+from jaxsynth.models.layers import TimeEmbedding, dropout, leaky
 from jaxsynth.models.protocol import Layout
 from jaxsynth.stats.correlation import pearson, upper
 
@@ -17,16 +16,6 @@ WIDTHS = (32, 64, 128, 64, 32, 16)
 """The widths of all temporal blocks but the last, which has the data's channels."""
 
 _small = nn.initializers.normal(0.01)
-
-
-def _dropout(x: Array, rate: float, module: nn.Module) -> Array:
-    """Dropout if the module was given a "dropout" key. Each random word serves four values."""
-    if not rate or not module.has_rng("dropout"):
-        return x
-    keep = round(256 * (1 - rate))
-    words = jax.random.bits(module.make_rng("dropout"), (*x.shape[:-1], -(-x.shape[-1] // 4)), jnp.uint32)
-    draws = lax.bitcast_convert_type(words, jnp.uint8).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
-    return jnp.where(draws < keep, x * (256 / keep), 0) if keep < 256 else x
 
 
 def _operand(x: Array, dtype: Any) -> Array:
@@ -69,8 +58,8 @@ class TemporalBlock(nn.Module):
 
         x, z = x.reshape(-1, channels), z.reshape(-1, 1)
         h = delayed(dot(x, first[0])) + dot(x, first[1]) + delayed(z) * noise[0] + z * noise[1] + bias[0]
-        h = _dropout(leaky(h), self.dropout, self)
-        h = _dropout(leaky(delayed(dot(h, second[0])) + dot(h, second[1]) + bias[1]), self.dropout, self)
+        h = dropout(leaky(h), self.dropout, self)
+        h = dropout(leaky(delayed(dot(h, second[0])) + dot(h, second[1]) + bias[1]), self.dropout, self)
         return leaky(h + dot(x, skip) + z * noise[2] + bias[2]).reshape(steps, paths, self.width)
 
 
@@ -145,12 +134,12 @@ class Critic(nn.Module):
         time = TimeEmbedding(self.layout, 1, name="time")(slots)
         x = jnp.concatenate([jnp.concatenate([past, future], 1), time], -1)
         for index in range(3):
-            x = _dropout(leaky(normalised(nn.Conv(16, (3,)), x)), self.dropout, self)
+            x = dropout(leaky(normalised(nn.Conv(16, (3,)), x)), self.dropout, self)
             if index < 2:
                 x = x[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2, 16).max(2)
         x = x.reshape(len(x), -1)
         for width in (1024, 512, 256):
-            x = _dropout(leaky(normalised(nn.Dense(width), x)), self.dropout, self)
+            x = dropout(leaky(normalised(nn.Dense(width), x)), self.dropout, self)
         score = normalised(nn.Dense(1), x)
         if future.shape[-1] > 1:
             score += self.alpha * normalised(nn.Dense(1, name="correlation"), upper(pearson(future)))

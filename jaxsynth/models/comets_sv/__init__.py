@@ -5,8 +5,8 @@ levels, and `generator` draws bars around them. Only the generator is trained ag
 """
 
 from jaxsynth.models.comets_sv.critic import Critic
-from jaxsynth.models.comets_sv.forecast import Forecast
 from jaxsynth.models.comets_sv.generator import Generator
 from jaxsynth.models.comets_sv.method import CometsSV
+from jaxsynth.models.forecast import Forecast
 
 __all__ = ["CometsSV", "Critic", "Forecast", "Generator"]

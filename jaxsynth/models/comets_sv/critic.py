@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsynth.models.layers import TimeEmbedding, leaky
 from jaxsynth.models.protocol import Layout
-from jaxsynth.stats.correlation import pearson
+from jaxsynth.stats.correlation import standardised
 
 
 class Critic(nn.Module):
@@ -37,5 +37,6 @@ class Critic(nn.Module):
 
         channels = series * assets
         head = self.param("correlation", nn.initializers.zeros, (channels, channels))
-        correlations = pearson(bars.reshape(channels, batch, steps).transpose(1, 2, 0), 1e-3)
-        return 4 * score + self.alpha * (correlations * jnp.triu(head, 1)).sum((1, 2)) / channels**0.5
+        # The weighted sum of the correlations, without ever forming their matrix.
+        x = standardised(bars.reshape(channels, batch, steps).transpose(1, 2, 0), 1e-3)
+        return 4 * score + self.alpha * (x @ jnp.triu(head, 1) * x).sum((1, 2)) / (steps * channels**0.5)

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block
-from jaxsynth.models.comets_sv.forecast import Outlook
+from jaxsynth.models.forecast import Outlook
 from jaxsynth.models.layers import TimeEmbedding, leaky, mix
 from jaxsynth.models.protocol import Layout
 from jaxsynth.noise import Noise

@@ -14,18 +14,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxsynth.errors import whole_number
 from jaxsynth.hardware import is_hopper
 from jaxsynth.market.features import Block, Scaling, Series
+from jaxsynth.models.averaged import Averaged, adam
 from jaxsynth.models.comets_sv.calibration import calibrate
 from jaxsynth.models.comets_sv.critic import Critic
-from jaxsynth.models.comets_sv.forecast import Forecast, Outlook, fit_forecast, residuals
 from jaxsynth.models.comets_sv.generator import Generator, generate, texture
-from jaxsynth.models.comets_sv.memory import Memory, Rates, cut, remember, update
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
+from jaxsynth.models.forecast import Outlook, residuals
+from jaxsynth.models.forecaster import Forecaster, Patches, default_memory, default_patch
+from jaxsynth.models.memory import Memory, moved, update
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.noise import Noise
 from jaxsynth.stats.correlation import mixing, pairwise, pearson
 
-_SCALES = 7
 _CRITIC_BARS = 32
 _PENALTY = 30.0
 
@@ -56,14 +57,10 @@ class Data(NamedTuple):
 
 
 class State(NamedTuple):
-    generator: PyTree
-    average: PyTree
-    """A moving average of the generator's weights. This is what is validated and saved."""
+    generator: Averaged
     fixed: PyTree
     critic: PyTree
-    generator_optimiser: optax.OptState
     critic_optimiser: optax.OptState
-    step: Int[Array, ""]
 
 
 @dataclass(frozen=True)
@@ -87,17 +84,9 @@ class CometsSV(Trained):
     @classmethod
     def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
         """Patches of about a quarter of an hour, a memory of 15 days, and 30,000 values in a batch."""
-        if layout.sequences:
-            return {"patch": 1, "memory": max(layout.bars_per_day // 8, 2), "batch_size": 128}
-        patch = min(layout.bars_in(16), 16, max(layout.bars_per_day // 4, 1))
-        patch = whole_number("patch", given.get("patch", patch))
-        memory = int(np.clip(15 * layout.bars_per_day // patch, 250, 1500))
-        return {
-            "patch": patch,
-            # An average slower than the data has never been seen to settle, and would drift for months in a rollout.
-            "memory": max(min(memory, bars // patch // 2), 2),
-            "batch_size": 2 * int(np.clip(480 // layout.assets, 4, 128)),
-        }
+        patch = whole_number("patch", given.get("patch", default_patch(layout, 16)))
+        size = 128 if layout.sequences else 2 * int(np.clip(480 // layout.assets, 4, 128))
+        return {"patch": patch, "memory": default_memory(layout, bars, patch), "batch_size": size}
 
     @property
     def block(self) -> int:
@@ -105,19 +94,11 @@ class CometsSV(Trained):
 
     @property
     def context(self) -> int:
-        return 3 * self.memory * self.patch
-
-    @property
-    def cache_paths(self) -> int:
-        return 64
+        return self.forecaster.context
 
     @property
     def least_bars(self) -> int:
         return max(40 * self.patch, 100)
-
-    @property
-    def rates(self) -> Rates:
-        return np.geomspace(1, 1 / self.memory, _SCALES, dtype=np.float32)
 
     @property
     def span(self) -> int:
@@ -125,8 +106,8 @@ class CometsSV(Trained):
         return -(-_CRITIC_BARS // self.patch)
 
     @property
-    def forecast(self) -> Forecast:
-        return Forecast(self.layout, tuple(map(float, 1 / self.rates)))
+    def forecaster(self) -> Forecaster:
+        return Forecaster(self.layout, self.patch, self.memory)
 
     @property
     def generator(self) -> Generator:
@@ -137,23 +118,14 @@ class CometsSV(Trained):
         return Critic(self.layout, self.alpha)
 
     @partial(jax.jit, static_argnums=0)
-    def _cut(self, real: Window) -> tuple[Memory, Block, Int[Array, " path"]]:
-        """Real bars as patches, with the memory before each and its first slot."""
-        patches = cut(real.series, self.patch)
-        return (remember(patches, self.rates)[1], patches, real.slots[len(real.slots) % self.patch :: self.patch])
-
-    @partial(jax.jit, static_argnums=0)
-    def _residuals(self, forecast: PyTree, memory: Memory, patches: Block, slots: Array) -> Residuals:
-        outlook: Any = self.forecast.apply(forecast, memory, slots)
-        return Residuals(residuals(patches, outlook), outlook.stress, slots)
+    def _residuals(self, forecast: PyTree, patches: Patches) -> Residuals:
+        outlook = self.forecaster.outlook(forecast, patches.memory, patches.slots)
+        return Residuals(residuals(patches.bars, outlook), outlook.stress, patches.slots)
 
     def prepare(self, real: Window) -> Data:
-        memory, patches, slots = self._cut(real)
-        if self.layout.sequences:  # Early in a sequence, the memory is still that of the one before.
-            early = slots < max(self.layout.bars_per_day // 4, 1)
-            patches = jax.tree.map(lambda x: jnp.where(early, jnp.nan, x), patches)
-        forecast = fit_forecast(self.forecast, memory, patches, slots)
-        left = self._residuals(forecast, memory, patches, slots)
+        patches = self.forecaster.cut(real)
+        forecast = self.forecaster.fit(patches)
+        left = self._residuals(forecast, self.forecaster.ahead(patches, np.arange(len(patches.slots)), 1))
         starts = choose_starts(np.isfinite(left.patches.returns).any((0, 1)), 0, self.span)
         target, spread = self._real_moments(left, starts.training)
         held_out = self._real_moments(left, starts.validation)[0]
@@ -184,7 +156,7 @@ class CometsSV(Trained):
         return {name: x.mean(0) for name, x in found.items()}, spread
 
     def _optimiser(self, rate: float) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(10.0), optax.adam(lambda t: rate / (1 + t / 400), 0.5, 0.99))
+        return adam(rate, 400, 0.5)
 
     def init(self, key: PRNGKeyArray, data: Data) -> State:
         generator_key, critic_key = jax.random.split(key)
@@ -193,8 +165,8 @@ class CometsSV(Trained):
         )[1]
         window = self._windows(data.residuals, data.starts.training[:1])
         critic = self.critic_network.init(critic_key, self._bars(window.patches), window.slots[:1])["params"]
-        generator, start = variables["params"], self._optimiser(0).init
-        return State(generator, generator, data.fixed, critic, start(generator), start(critic), jnp.int32(0))
+        optimiser = self._optimiser(0)
+        return State(Averaged.of(variables["params"], optimiser), data.fixed, critic, optimiser.init(critic))
 
     def batch(self, key: PRNGKeyArray, data: Data) -> Batch:
         starts = draw(key, data.starts.training, 2 * max(self.batch_size // 2, 1))
@@ -215,7 +187,7 @@ class CometsSV(Trained):
 
     def train_step(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """A relativistic GAN step with gradient penalties on both sides, plus the generator's moment loss."""
-        fake, pull_back = jax.vjp(lambda g: self._fake(g, state.fixed, batch.real, key), state.generator)
+        fake, pull_back = jax.vjp(lambda g: self._fake(g, state.fixed, batch.real, key), state.generator.params)
         # The critic is the costly part, so it sees a quarter of the batch.
         judged = max(self.batch_size // 4, 1)
         real_bars, slots = (self._bars(batch.real.patches)[:, :, :judged], batch.real.slots[:: self.span][:judged])
@@ -243,18 +215,11 @@ class CometsSV(Trained):
             return error + self.adversarial * fooled, {"critic": critic_value, "generator": fooled, "moments": error}
 
         cotangent, metrics = jax.grad(generator_loss, has_aux=True)(fake)
-        updates, generator_optimiser = self._optimiser(self.learning_rate).update(
-            pull_back(cotangent)[0], state.generator_optimiser
-        )
-        generator = optax.apply_updates(state.generator, updates)
+        generator = state.generator.updated(pull_back(cotangent)[0], self._optimiser(self.learning_rate))
         updates, critic_optimiser = self._optimiser(self.learning_rate / 2).update(
             critic_gradient, state.critic_optimiser
         )
-        critic = optax.apply_updates(state.critic, updates)
-        average = optax.incremental_update(generator, state.average, 10 / (10 + state.step))
-        return State(
-            generator, average, state.fixed, critic, generator_optimiser, critic_optimiser, state.step + 1
-        ), metrics
+        return State(generator, state.fixed, optax.apply_updates(state.critic, updates), critic_optimiser), metrics
 
     def validate(self, state: State, data: Data, key: PRNGKeyArray) -> Metrics:
         """The moment distance on held-out windows, and the paper's cross-correlation distance."""
@@ -262,7 +227,7 @@ class CometsSV(Trained):
 
         def one(inputs: tuple[Array, PRNGKeyArray]) -> tuple[Moments, list[Array]]:
             real = self._windows(data.residuals, inputs[0])
-            fake = self._fake(state.average, state.fixed, real, inputs[1])
+            fake = self._fake(state.generator.average, state.fixed, real, inputs[1])
             channels = [self._bars(p).reshape(-1, p.returns[:, 0].size).T for p in (real.patches, fake)]
             return self._moments(fake, real.slots), [pearson(x) for x in channels]
 
@@ -273,9 +238,9 @@ class CometsSV(Trained):
 
     def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
         # The learned correlations become the fixed ones, which is where calibration adjusts them.
-        weights: Any = self.generator.apply({"params": state.average, "fixed": state.fixed}, method="weights")
+        weights: Any = self.generator.apply({"params": state.generator.average, "fixed": state.fixed}, method="weights")
         generator = {
-            "params": {**state.average, "bar_mixing": jnp.zeros_like(weights["bar_mixing"])},
+            "params": {**state.generator.average, "bar_mixing": jnp.zeros_like(weights["bar_mixing"])},
             "fixed": {**state.fixed, "bar_mixing": weights["bar_mixing"]},
         }
         params = {"forecast": data.forecast, "generator": generator, "critic": {"params": state.critic}}
@@ -297,17 +262,44 @@ class CometsSV(Trained):
         return {**params, "weights": weights}
 
     def start(self, params: PyTree, history: Window) -> Memory:
-        return remember(cut(history.series, self.patch), self.rates)[0]
+        return self.forecaster.start(history)
 
     def advance(self, params: PyTree, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
         weights: Any = params.get("weights") or self.generator.apply(params["generator"], method="weights")
-        outlook: Any = self.forecast.apply(params["forecast"], carry, clock[0])
+        outlook = self.forecaster.outlook(params["forecast"], carry, clock[0])
         if self.backend == "fused":
             from jaxsynth.kernels.texture import fused_texture as network
         else:
             network = texture  # type: ignore[assignment]
         patches = generate(weights, outlook, noise, clock[0], network)
-        return update(carry, patches, self.rates), patches
+        return update(carry, patches, self.forecaster.rates), patches
+
+    def react(self, params: PyTree, carry: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
+        return moved(carry, moves, self.forecaster.rates, self.patch)
+
+    def judge(self, params: PyTree, carry: Memory, future: Block, clock: Clock) -> tuple[Memory, Float[Array, " path"]]:
+        """The carry after these bars, and the critic's score of them. Only their last whole patches count."""
+        span, paths = len(clock) // self.patch, future.returns.shape[-1]
+        carry, before = self.forecaster.along(carry, future)
+
+        def in_a_row(x: Array) -> Array:
+            """Each path's patches side by side, from patches on axis 0."""
+            return jnp.moveaxis(x, 0, -1).reshape(*x.shape[1:-1], -1)
+
+        bars = jax.tree.map(lambda x: x[-span * self.patch :].reshape(span, self.patch, *x.shape[1:]), future)
+        slots = jnp.broadcast_to(clock[-span * self.patch :: self.patch], (span, paths))
+        left = self._residuals(params["forecast"], jax.tree.map(in_a_row, Patches(before, bars, slots)))
+        return carry, self._score(params, left.patches, slots[0], span)
+
+    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
+        """The parameters, with a correlation head of norm 1 in place of the critic's own, and made to count."""
+        unused = (0 if self.layout.priced else self.layout.assets, 0)
+        own = 10 * jnp.pad(head, [unused, unused])
+        return {**params, "critic": {"params": {**params["critic"]["params"], "correlation": own}}}
+
+    def _score(self, params: PyTree, patches: Block, slots: Int[Array, " path"], span: int) -> Array:
+        scores: Any = self.critic_network.apply(params["critic"], self._bars(patches, span), slots)
+        return scores
 
     def critic(
         self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
@@ -316,10 +308,9 @@ class CometsSV(Trained):
         span = future.returns.shape[1] // self.patch
 
         def one(series: Series, slots: Array) -> Array:
-            left = self._residuals(params["forecast"], *self._cut(Window(series, slots)))
-            bars = self._bars(jax.tree.map(lambda x: x[..., -span:], left.patches), span)
-            scores: Any = self.critic_network.apply(params["critic"], bars, left.slots[-span:][:1])
-            return scores[0]
+            left = self._residuals(params["forecast"], self.forecaster.cut(Window(series, slots)))
+            last = jax.tree.map(lambda x: x[..., -span:], left)
+            return self._score(params, last.patches, last.slots[:1], span)[0]
 
         joined = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), past, future)
         return jax.vmap(one)(joined, jnp.broadcast_to(clock, joined.returns.shape[:2]))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block
-from jaxsynth.models.comets_sv.forecast import phases
+from jaxsynth.models.forecast import phases
 
 Moments = dict[str, Array]
 

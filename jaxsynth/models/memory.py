@@ -44,6 +44,22 @@ def update(memory: Memory, patches: Block, rates: Rates) -> Memory:
     )
 
 
+def moved(memory: Memory, moves: Float[Array, "time asset #path"], rates: Rates, patch: int) -> Memory:
+    """About the memory, had these moves been added to the latest returns. Sizes add as independent moves' do."""
+    ages = (len(moves) - 1 - np.arange(len(moves))) // patch
+    weights = rates[:, None] * (1 - rates[:, None]) ** ages / patch
+
+    def grown(averages: Array, added: Array) -> Array:
+        usual = averages[len(rates) // 2] + 1e-3
+        return averages + jnp.tensordot(weights, added**2 / (jnp.hypot(usual, added) + usual), 1)
+
+    return memory._replace(
+        size=grown(memory.size, moves),
+        signed=memory.signed + jnp.tensordot(weights[:_FAST_SCALES], moves, 1),
+        common=grown(memory.common, moves.mean(1, keepdims=True)),
+    )
+
+
 def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
     """The memory after consecutive real patches, without a path axis, and the memory before each.
 

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.market.features import Block
-from jaxsynth.models.comets_sv.memory import Memory
+from jaxsynth.models.memory import Memory
 from jaxsynth.models.protocol import Layout
 
 MOST_PERSISTENCE = 0.995
@@ -68,6 +68,7 @@ class Forecast(nn.Module):
     layout: Layout
     time_scales: tuple[float, ...]
     """The memory's, in patches."""
+    most_persistence: float = MOST_PERSISTENCE
 
     @nn.compact
     def __call__(self, memory: Memory, slots: Int[Array, " #path"]) -> Outlook:
@@ -91,7 +92,7 @@ class Forecast(nn.Module):
         shares = nn.softmax(4 * mixture + 4 * zeros("mixture_by_time", 2, series, scales, 2) @ phase[1:], 2)
         # A level is forgotten in about lag / (1 - persistence) patches, which must not exceed what was observed.
         lag = (nn.softmax(4 * mixture, 2) * np.array(self.time_scales, np.float32)[:, None]).sum(2, keepdims=True)
-        persistence = MOST_PERSISTENCE * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1, 1))
+        persistence = self.most_persistence * nn.sigmoid(3 + 4 * zeros("persistence", 2, series, 1, 1))
         persistence /= 1 + lag / typical("patches", lambda: jnp.float32(1))
         market = persistence[0] * (shares[0] * market_level).sum(1, keepdims=True)
         loading = zeros("loading", series, assets, 1)
@@ -119,18 +120,21 @@ def residuals(patches: Block, outlook: Outlook) -> Block:
     return Block(returns, patches.volumes - outlook.volume)
 
 
-def fit_forecast(forecast: Forecast, memory: Memory, patches: Block, slots: Int[Array, " path"]) -> PyTree:
-    """The forecast's variables, from real patches and the memory before each."""
+def fit_forecast(
+    forecast: Forecast, memory: Memory, patches: Block, slots: Int[Array, " path"], observed: int
+) -> PyTree:
+    """The forecast's variables, from real bars and the memory before them. The data is `observed` patches long."""
     # Plain values can be so predictable that the optimiser, not the amount of data, limits the fit.
     effort = 1 if forecast.layout.priced else 10
     count = min(len(slots), max(_MOST_ROWS // effort // forecast.layout.assets, 500))
     rows = np.sort(np.random.default_rng(0).permutation(len(slots))[:count])
-    return _fit(forecast, 300 * effort, memory, patches, slots, rows)
+    return _fit(forecast, 300 * effort, memory, patches, slots, rows, np.float32(observed))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _fit(forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: Array, rows: Array) -> PyTree:
-    observed = jnp.float32(len(slots))
+def _fit(
+    forecast: Forecast, steps: int, memory: Memory, patches: Block, slots: Array, rows: Array, observed: Array
+) -> PyTree:
     memory, patches, slots = jax.tree.map(lambda x: x[..., rows], (memory, patches, slots))
     variables: Any = forecast.init(jax.random.key(0), memory, slots)
     variables["typical"]["patches"] = observed

@@ -1,0 +1,160 @@
+"""A text file as a table of text: its separator, its title lines and its header."""
+
+import csv
+import itertools
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+from pandas.io.common import get_handle
+
+from jaxsynth.errors import DataError
+from jaxsynth.market import vendors
+
+_FIRST_LINES = 200
+_SEPARATORS = "\t;|, "
+_NUMBER = re.compile(r"[^\w]{0,3}\d[\d.,' ]*(e[-+]?\d+|[kmb])?[^\w]{0,3}", re.IGNORECASE)
+_DATE = re.compile(
+    r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|^\d{8}|\d[- ][a-z]{3,9}[- ]\d|[a-z]{3}\.? \d\d?,? \d{4}", re.IGNORECASE
+)
+_DAMAGED = (ValueError, EOFError, OSError, csv.Error, zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error)
+
+
+class Text(NamedTuple):
+    table: pd.DataFrame
+    """Without a header, its columns are numbered from 1."""
+    named: bool
+    anglophone: bool
+    """Whether bare numbers lie between commas, as they cannot where the comma is the decimal mark."""
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
+
+
+def _separator(lines: list[str]) -> str:
+    """The first that cuts most rows. Commas come late, because they turn up inside numbers and dates."""
+    filled = [line for line in lines if re.search(r"\d", line)] or lines
+    return next((s for s in _SEPARATORS if 2 * sum(len(row) > 1 for row in _split(filled, s)) > len(filled)), ",")
+
+
+def _is_data(cells: list[str]) -> bool:
+    """A time beside a number, or nothing but numbers."""
+    filled = [cell for cell in cells if cell]
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
+    timed = any(_DATE.search(cell) for cell in filled) and any(
+        _NUMBER.fullmatch(c) and not _DATE.search(c) for c in filled
+    )
+    return (
+        len(filled) > 1 and not vendors.find(filled, "time") and (timed or (numbers == len(filled) and bool(cells[0])))
+    )
+
+
+def _two_levels(fields: list[str], symbols: list[str]) -> list[str] | None:
+    """Names such as KO_Close, if one line has fields and the other their symbols, as yfinance writes them."""
+    time = fields.index(vendors.find(fields, "time") or fields[0])
+    pairs = list(itertools.zip_longest(symbols, fields, fillvalue=""))
+    groups = defaultdict(set)
+    for symbol, field in pairs[:time] + pairs[time + 1 :]:
+        if vendors.plain(field) in vendors.FIELDS:
+            groups[symbol].add(field)
+    labelled = vendors.plain(pairs[time][0]) in ("", "symbols", *vendors.ROLES["symbol"])
+    if (
+        not labelled
+        or not all(any(map(str.isalnum, symbol)) for symbol in groups)
+        or len(set(map(frozenset, groups.values()))) != 1
+    ):
+        return None
+    return ["date" if index == time else "_".join(filter(None, pair)) for index, pair in enumerate(pairs)]
+
+
+def _header(above: list[list[str]], width: int) -> tuple[list[Any] | None, int]:
+    """The column names among the lines above the first row of data, and the number of lines up to their end."""
+    full = [
+        index
+        for index, cells in enumerate(above)
+        if sum(map(bool, cells)) >= max(width // 2, 1 + bool(cells and cells[0]))
+        and not any(_DATE.search(cell) for cell in cells if cell is cells[0])
+    ]
+    if not full:
+        return None, len(above)
+    # A row of units or of notes may follow the names.
+    end = next(
+        (i for i in reversed(full) if vendors.find(above[i], "time") or vendors.find(above[i], "price")), full[-1]
+    )
+    for first, second in [pair for pair in ((end, end + 1), (end - 1, end)) if set(pair) <= set(full)]:
+        for fields, symbols in ((above[first], above[second]), (above[second], above[first])):
+            if names := _two_levels(fields, symbols):
+                # pandas gives the index's name a line of its own.
+                lone = second + 1 < len(above) and vendors.find(above[second + 1][:1], "time")
+                return names, second + 1 + bool(lone)
+    return above[end], end + 1
+
+
+def read_text(path: Path, encoding: str) -> Text:
+    try:
+        with get_handle(path, "r", encoding=encoding, compression="infer") as file:
+            lines = [line.strip("\ufeff\r\n") for line in itertools.islice(file.handle, _FIRST_LINES)]
+        if any("\0" in line for line in lines):
+            raise UnicodeError
+        separator = _separator(lines)
+        rows = _split(lines, separator)
+        first = next((index for index, cells in enumerate(rows) if _is_data(cells)), None)
+        if first is None:
+            raise DataError(f"{path} has no rows of a time and a price among its first {_FIRST_LINES} lines.")
+        width = Counter(len(cells) for cells in rows[first:] if sum(map(bool, cells)) > 1).most_common(1)[0][0]
+        names, skipped = _header(rows[:first], width)
+        if names is not None and any(map(any, (cells[len(names) :] for cells in rows[first : first + 5]))):
+            raise DataError(
+                f"Cannot read {path}: line {first + 1} has more cells than the header's {len(names)}. "
+                f"A number or date with {separator!r} in it needs quotes."
+            )
+        table = _body(path, encoding, separator, skipped, width)
+    except (DataError, PermissionError):
+        raise
+    except (UnicodeError, LookupError, pa.ArrowInvalid) as error:
+        if isinstance(error, pa.ArrowInvalid) and "UTF8" not in str(error):
+            raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
+        raise DataError(
+            f"{path} is not {encoding} text. Name its encoding with --encoding (encoding=), such as utf-16 or cp1252; "
+            "or, if it is a spreadsheet, save it as CSV."
+        ) from None
+    except _DAMAGED as error:
+        raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
+    if names is not None:
+        names = [name or f"Unnamed: {index}" for index, name in enumerate([*names, *[""] * width][:width])]
+        table = table.set_axis(names, axis=1)
+        # Files that were joined end to end repeat their header.
+        repeats = (table.iloc[:, 0].str.lstrip("\ufeff") == names[0]) | (table.iloc[:, -1] == names[-1]) & (
+            table.iloc[:, 1] == names[1]
+        )
+        table = table[~repeats] if repeats.any() else table
+    if len(table) and re.fullmatch(r"(Grand )?(Totals?|Sum|Average):?", table.iloc[-1, 0].strip()):
+        table = table[:-1]
+    return Text(table, names is not None, separator == "," and '"' not in lines[first])
+
+
+def _body(path: Path, encoding: str, separator: str, skipped: int, width: int) -> pd.DataFrame:
+    """A row with the wrong number of cells is an error, since its last number may be cut short; a note is not."""
+
+    def odd(row: Any) -> str:
+        cells = _split([row.text], separator)[0]
+        return "error" if _is_data(cells) else "skip"
+
+    names = [str(index + 1) for index in range(width)]
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        table = pyarrow.csv.read_csv(
+            file.handle,
+            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, encoding=encoding, block_size=1 << 23),
+            pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=odd),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    return table.to_pandas(types_mapper=pd.ArrowDtype)

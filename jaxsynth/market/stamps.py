@@ -1,0 +1,190 @@
+"""Columns of text or numbers as times."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxsynth.errors import DataError
+from jaxsynth.market.cells import is_empty, refuse, text, whole
+
+_ADVICE = "Give its layout with --date-format (date_format=)"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?P<minute>:\d\d)(?P<second>(?::\d\d)?)(?P<fraction>(?:[.,:]\d+)?)\s*(?P<half>(?:[ap]\.?m\.?)?)"
+)
+_ZONE = r"\s*(?P<zone>(?:z|utc|gmt|[a-z]{1,4}t|[a-z]+/[a-z_]+)?)\s*(?P<offset>(?:[+-]\d\d?(?::?\d\d)?)?)"
+_STAMP = rf"(?i)^(?P<date>.*?)(?:(?:^|[\st_,-]+){_CLOCK}{_ZONE}(?:\s*\(.*\))?)?$"
+_COMPACT = r"^(?P<date>\d{8})[ T_-]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?(?P<fraction>\d{3})?(?P<zone>Z)?$"
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%Y%m%d", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
+_EXCEL_DAYS = (10_000, 80_000)
+
+Check = Callable[[Any, str], None]
+"""Refuses the first of some marked values, with the problem."""
+
+
+class Stamps(NamedTuple):
+    wall: pd.Series
+    """The times as written."""
+    offset: pd.Series | float
+    """Seconds ahead of UTC, where that is written; else NaN."""
+    epoch: bool = False
+    order: str | None = None
+    """The order of day, month and year that the dates showed."""
+
+
+class AmbiguousDates(DataError):
+    """Another file of the same set may settle them."""
+
+
+def is_clock(column: pd.Series) -> bool:
+    """Whether a column holds times of day alone: 09:30, 930, 093000, or a spreadsheet's share of a day."""
+    column = column[:2000]
+    cells = text(column[~is_empty(column)]).str.replace(r"^0 days |^1899-12-3\d |^1900-01-01 ", "", regex=True)
+    return bool(len(cells) and whole(cells, rf"(?i){_CLOCK}{_ZONE}|\d{{1,6}}|0[.,]\d+").all())
+
+
+def _as_clock(column: pd.Series) -> pd.Series:
+    cells = text(column).str.replace(r"^0 days |^1899-12-3\d |^1900-01-01 ", "", regex=True)
+    if whole(cells, r"\d{1,6}").all():
+        digits = cells.str.pad(6, "left", "0") if cells.str.len().max() > 4 else cells.str.pad(4, "left", "0") + "00"
+        return digits.str[:2] + ":" + digits.str[2:4] + ":" + digits.str[4:]
+    if whole(cells, r"0(?:[.,]\d+)?").all():
+        days = cells.str.replace(",", ".").astype(float)
+        return text(pd.to_datetime(days, unit="D").dt.round("s").dt.strftime("%H:%M:%S"))
+    return cells
+
+
+def stamps(column: pd.Series, clock: pd.Series | None, source: str, given: str | None, order: str | None) -> Stamps:
+    """`given` is the user's layout, and `order` the order of dates in the other files of the set."""
+    if clock is not None or column.dtype.kind == "M":
+        refuse(column, is_empty(column), source, "is empty")
+    if clock is not None:
+        refuse(clock, is_empty(clock), source, "is empty")
+        if column.dtype.kind == "M" or whole(text(column[:1]), r"\d{5}").all():
+            column = stamps(column, None, source, None, None).wall.dt.strftime("%Y-%m-%d").rename(column.name)
+        days = text(column).str.replace(r"[ T]00?:00(:00(\.0+)?)?$|\.0$", "", regex=True)
+        column = (days + " " + _as_clock(clock)).rename(column.name)
+    if column.dtype.kind == "M":
+        return Stamps(pd.Series(pd.DatetimeIndex(column).as_unit("us"), column.index), np.nan)
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+
+    def check(bad: pd.Series | np.ndarray, problem: str) -> None:
+        if bad.any():
+            refuse(column, pd.Series(np.asarray(bad, bool)[codes], column.index), source, problem)
+
+    check(is_empty(pd.Series(distinct)), "is empty")
+    cells = text(pd.Series(distinct)).str.replace(r"^[='\"]+|\"$", "", regex=True)
+    cells = cells.str.replace(r"[\x{a0}\x{202f}]", " ", regex=True)
+    if not given and whole(cells, r"-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?").all() and not _is_compact(cells):
+        found = _from_numbers(cells, str(column.name), check)
+    else:
+        found = _from_text(cells, given, order, check, f"{source}, column {column.name!r}")
+    offset = (
+        found.offset if isinstance(found.offset, float) else pd.Series(found.offset.to_numpy()[codes], column.index)
+    )
+    return found._replace(wall=pd.Series(found.wall.dt.as_unit("us").to_numpy()[codes], column.index), offset=offset)
+
+
+def _is_compact(cells: pd.Series) -> bool:
+    """20240102, perhaps with a time of day. As seconds or milliseconds since 1970, these would be far off."""
+    return bool(whole(cells, r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\.0|[0-2]\d[0-5]\d(?:[0-5]\d)?)?").mean() > 0.9)
+
+
+def _from_numbers(cells: pd.Series, name: str, check: Check) -> Stamps:
+    check(whole(cells, r"\d[.,]?\d{0,7}[eE].*"), "has been rounded by a spreadsheet, and is no longer a time")
+    cells = cells.str.replace(",", ".")
+    values = cells.astype(float).to_numpy()
+    if _EXCEL_DAYS[0] < values.min() and values.max() < _EXCEL_DAYS[1] and name.lower() != "time":
+        return Stamps(pd.Series(pd.to_datetime(values, unit="D", origin="1899-12-30").round("s")), np.nan)
+    check(np.full(len(values), np.abs(values).max() < 1e8), "is not a time; for undated data, use Market.from_array")
+    # Seconds to nanoseconds since 1970 do not overlap after 1973, and a vendor may change its unit midway.
+    sizes = np.abs(values) if values.min() > 1e8 else np.full(len(values), np.abs(values).max())
+    micro = values * 1000.0 ** (2 - np.clip((np.log10(sizes) - 8) // 3, 0, 3))
+    check(np.abs(micro) > 7e15, "is not a time since 1970")
+    return Stamps(pd.Series(micro.round().astype("datetime64[us]")), np.nan, epoch=True)
+
+
+def _number(cells: pd.Series) -> np.ndarray:
+    codes, distinct = pd.factorize(cells.fillna(""))
+    return np.array([float(x.replace(":", "") or 0) for x in distinct])[codes]
+
+
+def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Check, where: str) -> Stamps:
+    if given and "%H" in given.replace("%I", "%H"):
+        bare = cells.str.replace(r"(\d\d:\d\d(?::[\d.]+)?)\s?(?:Z|(?:GMT|UTC)?[+-]\d\d:?\d\d)$", r"\1", regex=True)
+        times = pd.to_datetime(bare.astype(str), format=given.removesuffix("%z").strip(), errors="coerce")
+        check(times.isna(), f"does not match {given}")
+        return Stamps(times, np.nan)
+    if whole(cells, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?").all() and not given:
+        times = pd.to_datetime(cells.astype(str), format="ISO8601", errors="coerce")
+        check(times.isna(), f"is not a time. {_ADVICE}")
+        return Stamps(times, np.nan)
+
+    if whole(cells, _COMPACT[1:-1]).all():
+        parts = cells.str.extract(_COMPACT).assign(half="", offset="")
+    else:
+        parts = cells.str.replace(r"^(\d{8})\.0$", r"\1", regex=True).str.extract(_STAMP)
+    parts = parts.astype(cells.dtype).fillna("")
+    hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
+    half = parts["half"].str[:1].str.lower().to_numpy(str)
+    check((hour > np.where(half == "", 24, 12)) | (minute > 59) | (second > 60), f"is not a time. {_ADVICE}")
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
+    fraction = ("0." + parts["fraction"].str.lstrip(".,:") + "0").astype(float).to_numpy()
+    clock = (1e6 * (3600 * hour + 60 * minute + second + fraction)).round().astype("timedelta64[us]")
+
+    codes, zones = pd.factorize(parts["zone"].str.lower() + " " + parts["offset"])
+    offsets = pd.Series(np.array([_offset(*zone.split(" ")) for zone in zones])[codes])
+    codes, dates = pd.factorize(parts["date"])
+    days, order = _dates(
+        pd.Series(dates, dtype=cells.dtype), given, order, lambda bad, why: check(bad[codes], why), where
+    )
+    return Stamps(pd.Series(days.to_numpy()[codes] + clock), offsets, order=order)
+
+
+def _offset(zone: str, offset: str) -> float:
+    if not offset:
+        return 0.0 if zone in ("z", "utc", "gmt") else np.nan
+    digits = offset[1:].replace(":", "")
+    hours, minutes = (digits[:-2], digits[-2:]) if len(digits) > 2 else (digits, "0")
+    return float(f"{offset[0]}1") * (3600 * int(hours) + 60 * int(minutes))
+
+
+def _dates(
+    cells: pd.Series, given: str | None, hint: str | None, check: Check, where: str
+) -> tuple[pd.Series, str | None]:
+    """One reading must fit every date. Reading each on its own would swap days and months wherever it could."""
+    numeric = cells.str.replace(r"^[A-Za-z]{2,9}[.,]*\s+(\d+[-/.])", r"\1", regex=True)
+    numeric = numeric.str.replace(r"[-/.年月]\s*", "/", regex=True).str.rstrip("/日").astype(str)
+    if given:
+        readings = {given: pd.to_datetime(cells.astype(str), format=given, errors="coerce")}
+    elif whole(cells, r".*[A-Za-z]{3}.*").all() and not numeric.str.fullmatch(r"[\d/]+").all():  # Months by name.
+        with warnings.catch_warnings(action="ignore"):
+            complete = cells.astype(str).where(whole(cells, r".*\d+\D+\d\d.*|\d\d?[A-Za-z]{3}\d+"))
+            readings = {"": pd.to_datetime(complete, format="mixed", errors="coerce", dayfirst=True)}
+    else:
+        shapes = {
+            f: numeric.str.fullmatch(r"\d{8}" if "/" not in f else r".*\d{4}.*" if "Y" in f else r"[\d/]{5,8}")
+            for f in _ORDERS
+        }
+        readings = {f: pd.to_datetime(numeric.where(shapes[f]), format=f, errors="coerce") for f in _ORDERS}
+    best = min(readings.values(), key=lambda days: days.isna().sum())
+    check(best.isna().to_numpy(), f"does not match {given}" if given else f"is not a time. {_ADVICE}")
+    # Two digits for a year that is still to come mean the last century.
+    short = not cells.str.contains(r"\d{4}").any()
+    latest = pd.Timestamp.now() + pd.DateOffset(years=5)
+    fits = {f: d.mask(short & (d > latest), d - pd.DateOffset(years=100)) for f, d in readings.items() if not d.hasnans}
+    if len(fits) > 1 and "%y/%m/%d" in fits and len(cells) > 1:  # Days taken for years spread over decades.
+        spans = {f: days.max() - days.min() for f, days in fits.items()}
+        fits = {f: days for f, days in fits.items() if spans[f] < max(5 * min(spans.values()), pd.Timedelta(days=360))}
+    if hint in fits:
+        return fits[hint], hint
+    (order, days), *others = fits.items()
+    for _, other in others:
+        if not other.equals(days):
+            raise AmbiguousDates(
+                f"{where}: {cells[other != days].iloc[0]!r} could have the day or the month first. "
+                "Say which with --date-format (date_format=), such as %d/%m/%Y."
+            )
+    return days, None if others else order

@@ -1,0 +1,350 @@
+"""Training and rollout of the diffusion model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxsynth import diffusion, hardware
+from jaxsynth.errors import JaxsynthError, whole_number
+from jaxsynth.market.features import Block, Features, Scaling
+from jaxsynth.models.averaged import Averaged, adam
+from jaxsynth.models.difftime.colour import coloured, fit_colour
+from jaxsynth.models.difftime.denoiser import LEVELS, Condition, Denoiser, Latent
+from jaxsynth.models.forecast import FLOOR, Outlook, residuals
+from jaxsynth.models.forecaster import Forecaster, default_memory, default_patch
+from jaxsynth.models.levels import fit_levels, no_levels, with_levels
+from jaxsynth.models.memory import Memory, moved
+from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
+from jaxsynth.models.windows import Starts, choose_starts, default_span, draw, spaced
+from jaxsynth.noise import Noise
+
+# Smooth levels lie near a few directions. Whitening would bury those in the loss, and beta's noise would blur them.
+_PLAIN_VALUES = {"whiten": False, "sampler": "ddpm-posterior", "sampling_steps": LEVELS}
+_PUBLISHED = {
+    "patch": 1,
+    "width": 64,
+    "layers": 4,
+    "heads": 8,
+    "dropout": 0.1,
+    "batch_size": 16,
+    "learning_rate": 1e-3,
+    "sampling_steps": LEVELS,
+    "conditional": False,
+    "whiten": False,
+    "gated": False,
+}
+
+
+class Data(NamedTuple):
+    real: Window
+    memory: Memory | None
+    """Before each of the forecaster's patches."""
+    fixed: PyTree
+    """The parameters that are not the network's."""
+    starts: Starts
+
+
+class Batch(NamedTuple):
+    """Real windows relative to their forecasts, path first."""
+
+    residuals: Float[Array, "path series time asset"]
+    condition: Condition | None
+    colour: PyTree
+
+
+class Setting(NamedTuple):
+    """One window of a batch of paths, as a diffusion."""
+
+    denoise: diffusion.Denoiser
+    normals: Callable[[Array], Latent]
+    bars: Callable[[Latent], Block]
+    """An affine map."""
+    signs: Float[Array, " path"]
+    options: dict[str, Any]
+    guide: Callable[[Latent], Float[Array, " path"]] | None = None
+
+    def draw(self, fix: Callable[[Latent], Latent] | None = None) -> Latent:
+        """Guidance may move the predicted noise by as much as its own size, and no more."""
+        options = {**self.options, "guide": self.guide, "fix": fix, "most_push": 1.0, "batch_axis": -1}
+        return diffusion.sample(self.denoise, self.normals, **options)
+
+
+@dataclass(frozen=True)
+class DiffTime(Trained):
+    """`window` is the bars made at once, and `patch` the bars in a token.
+
+    `conditional` windows follow the clock and a forecast from the past. `whiten` diffuses windows without their
+    linear structure, and has the network predict its departure from the denoiser of Gaussian data.
+    """
+
+    name = "difftime"
+    ticks = True
+    validate_every = 200
+
+    steps: int = 6000
+    preset: str = choice("default", "published")
+    window: int = 150
+    patch: int = 10
+    width: int = 32
+    layers: int = 2
+    heads: int = 2
+    dropout: float = 0.0
+    conditional: bool = True
+    whiten: bool = True
+    gated: bool = True
+    memory: int = 250
+    batch_size: int = 32
+    learning_rate: float = 2e-3
+    sampler: str = choice(*diffusion.SAMPLERS)
+    sampling_steps: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("sampling_steps", self.sampling_steps, most=LEVELS)
+        whole_number("window", self.window, max(self.forecaster.patch, 2), 2000)
+        if self.width % self.heads or self.dropout >= 1:
+            raise JaxsynthError("difftime needs a width that is a multiple of heads, and dropout below 1.")
+        if self.layout.sequences and self.window + self._past > self.layout.bars_per_day:
+            raise JaxsynthError(f"window must fit in the sequences' {self.layout.bars_per_day} steps, after a past.")
+
+    @classmethod
+    def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
+        """The window of `comets`, whose critic can then guide it, in 15 tokens; and 480 tokens of assets a batch."""
+        preset = _PUBLISHED if given.get("preset") == "published" else {}
+        whole = layout.sequences and not {**preset, **given}.get("conditional", True)
+        window = whole_number("window", given.get("window", layout.bars_per_day if whole else default_span(layout)[1]))
+        return {
+            "window": window,
+            "patch": -(-window // 15),
+            "memory": default_memory(layout, bars, default_patch(layout, 15)),
+            "batch_size": 2 ** int(np.clip(np.log2(480 / layout.assets), 1, 6)),
+            **({} if layout.priced else _PLAIN_VALUES),
+            **preset,
+        }
+
+    @property
+    def forecaster(self) -> Forecaster:
+        return Forecaster(self.layout, default_patch(self.layout, 15), self.memory, 0.96)
+
+    @property
+    def denoiser(self) -> Denoiser:
+        return Denoiser(self.layout, self.patch, self.width, self.layers, self.heads, self.dropout, self.gated)
+
+    @property
+    def features(self) -> Features:
+        return "seasonal" if self.conditional else "standard"
+
+    @property
+    def block(self) -> int:
+        return self.window
+
+    @property
+    def context(self) -> int:
+        return self.forecaster.context if self.conditional else 1
+
+    @property
+    def least_bars(self) -> int:
+        return max(6 * self.window, 100)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """With guidance, every layer's activations and attention weights are kept."""
+        times, tokens = -(-self.window // self.patch), self.layout.assets * (1 if self.gated else self._series)
+        return 4 * self.layers * times * tokens * (40 * self.width + 4 * self.heads * (times + tokens))
+
+    @property
+    def cache_paths(self) -> int:
+        return max(32 // self.layout.assets, 4) if self.gated else 1
+
+    @property
+    def _series(self) -> int:
+        return 1 + (self.layout.volumes and self.layout.priced)
+
+    @property
+    def _past(self) -> int:
+        """The bars that must come before a training window."""
+        return self.conditional * (max(self.layout.bars_per_day // 4, 1) if self.layout.sequences else self.window)
+
+    def stacked(self, bars: Block) -> Latent:
+        return jnp.stack([x for x in bars[not self.layout.priced :] if x is not None])
+
+    def outlook(self, params: PyTree, memory: Memory | None, slots: Clock) -> tuple[Outlook, Condition | None]:
+        if memory is None or not self.conditional:
+            zero = jnp.zeros((1, 1))
+            return Outlook(zero, zero if self.layout.volumes else None, zero[0]), None
+        outlook = self.forecaster.outlook(params["forecast"], memory, slots[0])
+        parts = [outlook.size[None], jnp.log(memory.size[:3] + FLOOR) - outlook.size]
+        parts = [*parts, jnp.broadcast_to(outlook.stress, parts[0].shape)] if self.layout.priced else []
+        if memory.volume is not None and outlook.volume is not None:
+            parts += [outlook.volume[None], memory.volume[:3] - outlook.volume]
+        # Bounded, so that a wild history cannot take the network far from what it has seen.
+        return outlook, Condition(slots, 2 * jnp.tanh(jnp.concatenate(parts) / 2))
+
+    @property
+    def stride(self) -> int:
+        """Training windows start where the memory is updated."""
+        return self.forecaster.patch if self.conditional else 1
+
+    def split(self, real: Window) -> tuple[Window, Starts]:
+        real = jax.tree.map(lambda x: x[len(x) % self.stride :], real)
+        observed = np.isfinite(real.series.returns).any(1)
+        sequence = self.layout.bars_per_day if self.layout.sequences else None
+        return real, choose_starts(observed, self._past, self.window, sequence, self.stride)
+
+    def prepare(self, real: Window) -> Data:
+        real, starts = self.split(real)
+        data = Data(real, None, {}, starts)
+        if self.conditional:
+            patches = self.forecaster.cut(real)
+            forecast = self.forecaster.fit(patches, self.window // self.stride)
+            data = data._replace(memory=patches.memory, fixed={"forecast": forecast})
+        if self.whiten:
+            windows = jax.jit(self._windows)(data, spaced(data.starts.training, self.affordable(4096)))
+            data.fixed["colour"] = fit_colour(np.moveaxis(windows.residuals, 0, -1), self.layout.priced)
+        return data
+
+    def affordable(self, windows: int) -> int:
+        """So many windows of four stocks, or fewer of more."""
+        return int(np.clip(windows * 600 // (self.window * self.layout.assets), 64, windows))
+
+    def _real(self, data: Data, starts: Array) -> tuple[Memory | None, Block, Clock]:
+        window = data.real.take(starts, self.window)
+        memory = jax.tree.map(lambda x: x[..., starts // self.stride], data.memory)
+        return memory, window.series.paths_last(), window.slots.T
+
+    def _windows(self, data: Data, starts: Array) -> Batch:
+        memory, bars, slots = self._real(data, starts)
+        outlook, condition = self.outlook(data.fixed, memory, slots)
+        path_first = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (self.stacked(residuals(bars, outlook)), condition))
+        return Batch(path_first[0], path_first[1], data.fixed.get("colour"))
+
+    def init(self, key: PRNGKeyArray, data: Data) -> Averaged:
+        x, condition = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), self._windows(data, data.starts.training[:1])[:2])
+        params = self.denoiser.init(key, x, jnp.zeros(1, jnp.int32), condition)["params"]
+        return Averaged.of(params, adam(0, 1))
+
+    def batch(self, key: PRNGKeyArray, data: Data) -> Batch:
+        return self._windows(data, draw(key, data.starts.training, self.batch_size))
+
+    def _loss(self, network: PyTree, batch: Batch, key: PRNGKeyArray, train: bool) -> Float[Array, ""]:
+        """The error in the predicted noise or, with `whiten`, in the velocity, at the bars that were observed."""
+        x, condition = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), batch[:2])
+        noise_key, level_key, dropout_key = jax.random.split(key, 3)
+        source, paths, priced = Noise.drawn(noise_key, x.shape[-1]), x.shape[-1], self.layout.priced
+        noise, filler = source.normals(0, x.shape[:-1])
+        seen = jnp.isfinite(x)
+        x = jnp.where(seen, jnp.clip(x, -30, 30), coloured(batch.colour, filler, priced))
+        x = coloured(batch.colour, self._signed(x, _signs(source)), priced, -1)
+        # Evenly spread levels make a batch's loss less noisy.
+        level = ((jnp.arange(paths) + jax.random.uniform(level_key)) * (LEVELS - 1e-3) / paths).astype(jnp.int32)
+        size, spread = (jnp.asarray(np.sqrt(a), jnp.float32)[level] for a in (_SIGNAL, 1 - _SIGNAL))
+        rngs = {"dropout": dropout_key} if train else {}
+        output: Any = self.denoiser.apply({"params": network}, size * x + spread * noise, level, condition, rngs=rngs)
+        target = size * noise - spread * x if self.whiten else noise
+        return jnp.where(seen, (output - target) ** 2, 0).mean()
+
+    def _signed(self, x: Latent, signs: Float[Array, " path"]) -> Latent:
+        return jnp.concatenate([x[:1] * signs, x[1:]]) if self.layout.priced else x
+
+    def train_step(self, state: Averaged, batch: Batch, key: PRNGKeyArray) -> tuple[Averaged, Metrics]:
+        loss, gradient = jax.value_and_grad(self._loss)(state.params, batch, key, True)
+        return state.updated(gradient, adam(self.learning_rate, 1500)), {"loss": loss}
+
+    def validate(self, state: Averaged, data: Data, key: PRNGKeyArray) -> Metrics:
+        def one(inputs: tuple[Array, PRNGKeyArray]) -> Array:
+            return self._loss(state.average, self._windows(data, inputs[0]), inputs[1], False)
+
+        groups = np.random.default_rng(0).permutation(16 * self.batch_size).reshape(16, -1)
+        starts = spaced(data.starts.validation, groups.size)[groups]
+        return {"validation": lax.map(one, (starts, jax.random.split(key, 16))).mean()}
+
+    def finish(self, state: Averaged, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+        params = {**data.fixed, "denoiser": state.average, "levels": no_levels(self.layout.assets)}
+        return self.levelled(params, *self._real(data, spaced(data.starts.training, self.affordable(4096))), key)
+
+    def levelled(self, params: PyTree, carry: PyTree, real: Block, slots: Clock, key: PRNGKeyArray) -> PyTree:
+        """The parameters, with the levels of their windows corrected to those of these real ones."""
+        if not self.layout.priced or not self.conditional:
+            return params
+        made = self.windows({**params, "levels": no_levels(self.layout.assets)}, carry, slots, key)
+        outlook = self.outlook(params, self.memory_of(carry), slots)[0]
+        return {**params, "levels": fit_levels(residuals(real, outlook), residuals(made, outlook))}
+
+    def memory_of(self, carry: PyTree) -> Memory | None:
+        return carry
+
+    def windows(self, params: PyTree, carry: PyTree, slots: Clock, key: PRNGKeyArray) -> Block:
+        """One window for each of many paths, a few paths at a time."""
+        count = slots.shape[1]
+        size = min(max((128 if self.gated else 4) // self.layout.assets, 1), count)
+        if jax.default_backend() != "cpu":
+            size = min(max((1 << 31) // self.scratch_bytes, 1), count)
+        advance, inputs = _compiled_advance(self), jax.device_get((carry, slots))
+
+        def chunk(first: int) -> Block:
+            rows = np.minimum(np.arange(first, first + size), count - 1)
+            carry, slots = jax.tree.map(lambda x: x[..., rows], inputs)
+            noise = Noise.drawn(key, size)._replace(ids=rows.astype(np.uint32))  # type: ignore[arg-type]
+            return jax.device_get(advance(params, carry, noise, slots)[1])
+
+        made = hardware.in_order(chunk, range(0, count, size), hardware.cores())
+        return jax.tree.map(lambda *xs: np.concatenate(xs, -1)[..., :count], *made)
+
+    def start(self, params: PyTree, history: Window) -> PyTree:
+        return self.forecaster.start(history) if self.conditional else None
+
+    def setting(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> Setting:
+        """Returns take the window's random sign last of all, which leaves them no drift whatever the weights."""
+        outlook, condition = self.outlook(params, self.memory_of(carry), clock)
+        shape = self._series, self.window, self.layout.assets
+        outlook = with_levels(params["levels"], outlook, noise)
+
+        def denoise(x: Latent, level: Array) -> Latent:
+            output: Any = self.denoiser.apply({"params": params["denoiser"]}, x, level[None], condition)
+            if not self.whiten:
+                return output
+            size, spread = (jnp.asarray(np.sqrt(a), jnp.float32)[level] for a in (_SIGNAL, 1 - _SIGNAL))
+            return spread * x + size * output
+
+        def normals(index: Array) -> Latent:
+            own = noise._replace(block=noise.block * np.uint32(LEVELS + 1) + index.astype(jnp.uint32))
+            count = int(np.prod(shape))
+            return jnp.concatenate(own.normals(0, (-(-count // 2),)))[:count].reshape(*shape, -1)
+
+        def bars(x: Latent) -> Block:
+            x = coloured(params.get("colour"), x, self.layout.priced)
+            volumes = None if outlook.volume is None else x[-1] + outlook.volume
+            return Block(x[0] * jnp.exp(outlook.size), volumes)
+
+        return Setting(denoise, normals, bars, _signs(noise), {"sampler": self.sampler, "steps": self.sampling_steps})
+
+    def remembered(self, params: PyTree, carry: PyTree, bars: Block, clock: Clock) -> PyTree:
+        return None if carry is None else self.forecaster.along(carry, bars)[0]
+
+    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        setting = self.setting(params, carry, noise, clock)
+        bars = setting.bars(setting.draw())
+        bars = bars._replace(returns=bars.returns * setting.signs)
+        return self.remembered(params, carry, bars, clock), bars
+
+    def react(self, params: PyTree, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
+        return None if carry is None else moved(carry, moves, self.forecaster.rates, self.forecaster.patch)
+
+
+_SIGNAL = diffusion.schedule(LEVELS)
+
+
+def _signs(noise: Noise) -> Float[Array, " path"]:
+    return jnp.where(noise.bits(1, ())[0] % 2 == 0, 1.0, -1.0)
+
+
+@lru_cache(8)
+def _compiled_advance(method: DiffTime) -> Callable:
+    return jax.jit(method.advance, compiler_options=hardware.compiler_options(jax.local_devices()[0]))
