@@ -161,7 +161,7 @@ class DiffTime(Trained):
 
     @property
     def cache_paths(self) -> int:
-        return max(32 // self.layout.assets, 4) if self.gated else 1
+        return max(32 // self.layout.assets, 2) if self.gated else 1
 
     @property
     def _series(self) -> int:
