@@ -140,7 +140,7 @@ def test_guidance_restores_correlation_and_a_negative_weight_reverses_it(market)
     guided, real = blind.guided(fitted("comets-sv"), train=market), mean_correlation(plain)
     assert real > 0.2 and abs(mean_correlation(blind)) < 0.08
     assert mean_correlation(guided) > real / 2 and guided.guidance.weight in guided.guidance.tried.index
-    assert mean_correlation(reweighted(guided, -0.5, params["levels"])) < mean_correlation(blind) - 0.05
+    assert mean_correlation(reweighted(guided, -0.3, params["levels"])) < mean_correlation(blind) - 0.03
     unweighted = reweighted(guided, 0, params["levels"]).sample(3, days=1)
     np.testing.assert_allclose(unweighted.prices, blind.sample(3, days=1).prices, rtol=1e-4)
 

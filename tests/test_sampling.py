@@ -48,7 +48,9 @@ def test_a_path_depends_on_its_number_and_seed_alone(model):
     assert not np.allclose(model.sample(2, steps=500, seed=4).returns, many.returns[:2])
 
 
-def test_the_devices_chunk_size_changes_nothing(model, monkeypatch):
+@pytest.mark.parametrize("name", ["comets-sv", "comets", "difftime", "style-transfer", "garch"])
+def test_the_devices_chunk_size_changes_nothing(name, monkeypatch):
+    model = fitted(name)
     want = model.sample(7, steps=200, precision="float32")
     monkeypatch.setattr(Sampler, "chunk_size", lambda *_: 3 * jax.local_device_count())
     close(model.sample(7, steps=200, precision="float32").prices, want.prices)

@@ -207,6 +207,7 @@ def test_extended_hours_are_dropped_on_the_exchange_s_clock():
     table = pd.DataFrame({"time": local.as_unit("s").asi8, "close": 100.0 + np.arange(len(local))})
     for options in ({"hours": "regular", "calendar": "XNYS"}, {"hours": "09:30-16:00", "timezone": "America/New_York"}):
         assert list(js.read(table, **options).times) == list(local[local.indexer_between_time("09:30", "15:59")])
+    assert len(js.read(made_up(0, 1).prices, hours="09:30-16:00")) == 30
 
 
 def test_offsets_of_different_markets_are_aligned():

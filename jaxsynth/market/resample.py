@@ -63,7 +63,10 @@ def within_hours(rows: pd.DataFrame, hours: str, calendar: str | None, made: lis
     if not spans:
         raise JaxsynthError(f"hours must be like 09:30-16:00, or 'regular' with a calendar; not {hours!r}.")
     first, last = (3600 * int(spans[i]) + 60 * int(spans[i + 1]) for i in (1, 3))
-    kept = (seconds(pd.DatetimeIndex(rows["time"])) - first) % DAY < ((last - first) % DAY or DAY)
+    wall = seconds(pd.DatetimeIndex(rows["time"]))
+    if not np.ptp(wall % DAY):  # Daily bars have no hours to drop.
+        return rows
+    kept = (wall - first) % DAY < ((last - first) % DAY or DAY)
     if not kept.any():
         raise DataError(f"No row falls within {hours}. If the times are in another zone, use --timezone (timezone=).")
     if not kept.all():
