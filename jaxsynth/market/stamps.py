@@ -18,6 +18,8 @@ _ZONE = r"\s*(?P<zone>(?:z|utc|gmt|[a-z]{1,4}t|[a-z]+/[a-z_]+)?)\s*(?P<offset>(?
 _STAMP = rf"(?i)^(?P<date>.*?)(?:(?:^|[\st_,-]+){_CLOCK}{_ZONE}(?:\s*\(.*\))?)?$"
 _COMPACT = r"^(?P<date>\d{8})[ T_-]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?(?P<fraction>\d{3})?(?P<zone>Z)?$"
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%Y%m%d", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
+_NO_DATE = r"^0 days |^1899-12-3\d |^1900-01-01 "
+"""What pandas and spreadsheets put before a time of day that has no date."""
 _EXCEL_DAYS = (10_000, 80_000)
 
 Check = Callable[[Any, str], None]
@@ -41,12 +43,12 @@ class AmbiguousDates(DataError):
 def is_clock(column: pd.Series) -> bool:
     """Whether a column holds times of day alone: 09:30, 930, 093000, or a spreadsheet's share of a day."""
     column = column[:2000]
-    cells = text(column[~is_empty(column)]).str.replace(r"^0 days |^1899-12-3\d |^1900-01-01 ", "", regex=True)
+    cells = text(column[~is_empty(column)]).str.replace(_NO_DATE, "", regex=True)
     return bool(len(cells) and whole(cells, rf"(?i){_CLOCK}{_ZONE}|\d{{1,6}}|0[.,]\d+").all())
 
 
 def _as_clock(column: pd.Series) -> pd.Series:
-    cells = text(column).str.replace(r"^0 days |^1899-12-3\d |^1900-01-01 ", "", regex=True)
+    cells = text(column).str.replace(_NO_DATE, "", regex=True)
     if whole(cells, r"\d{1,6}").all():
         digits = cells.str.pad(6, "left", "0") if cells.str.len().max() > 4 else cells.str.pad(4, "left", "0") + "00"
         return digits.str[:2] + ":" + digits.str[2:4] + ":" + digits.str[4:]

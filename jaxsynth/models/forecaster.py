@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.market.features import Block
 from jaxsynth.models.forecast import MOST_PERSISTENCE, Forecast, Outlook, fit_forecast
-from jaxsynth.models.memory import Memory, Rates, cut, remember, update
+from jaxsynth.models.memory import Memory, Rates, cut, moved, remember, update
 from jaxsynth.models.protocol import Layout, Window
 
 _SCALES = 7
@@ -89,6 +89,9 @@ class Forecaster:
 
     def start(self, history: Window) -> Memory:
         return remember(cut(history.series, self.patch), self.rates)[0]
+
+    def react(self, memory: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
+        return moved(memory, moves, self.rates, self.patch)
 
     def along(self, memory: Memory, bars: Block) -> tuple[Memory, Memory]:
         """The memory after the last whole patches of some bars; and before each of them, stacked on axis 0."""

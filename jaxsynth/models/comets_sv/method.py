@@ -21,7 +21,7 @@ from jaxsynth.models.comets_sv.generator import Generator, generate, texture
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
 from jaxsynth.models.forecast import Outlook, residuals
 from jaxsynth.models.forecaster import Forecaster, Patches, default_memory, default_patch
-from jaxsynth.models.memory import Memory, moved, update
+from jaxsynth.models.memory import Memory, update
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
 from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.noise import Noise
@@ -275,7 +275,7 @@ class CometsSV(Trained):
         return update(carry, patches, self.forecaster.rates), patches
 
     def react(self, params: PyTree, carry: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
-        return moved(carry, moves, self.forecaster.rates, self.patch)
+        return self.forecaster.react(carry, moves)
 
     def judge(self, params: PyTree, carry: Memory, future: Block, clock: Clock) -> tuple[Memory, Float[Array, " path"]]:
         """The carry after these bars, and the critic's score of them. Only their last whole patches count."""

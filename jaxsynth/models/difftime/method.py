@@ -20,7 +20,7 @@ from jaxsynth.models.difftime.denoiser import LEVELS, Condition, Denoiser, Laten
 from jaxsynth.models.forecast import FLOOR, Outlook, residuals
 from jaxsynth.models.forecaster import Forecaster, default_memory, default_patch
 from jaxsynth.models.levels import fit_levels, no_levels, with_levels
-from jaxsynth.models.memory import Memory, moved
+from jaxsynth.models.memory import Memory
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
 from jaxsynth.models.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
@@ -244,7 +244,7 @@ class DiffTime(Trained):
         x = coloured(batch.colour, self._signed(x, _signs(source)), priced, -1)
         # Evenly spread levels make a batch's loss less noisy.
         level = ((jnp.arange(paths) + jax.random.uniform(level_key)) * (LEVELS - 1e-3) / paths).astype(jnp.int32)
-        size, spread = (jnp.asarray(np.sqrt(a), jnp.float32)[level] for a in (_SIGNAL, 1 - _SIGNAL))
+        size, spread = _shares(level)
         rngs = {"dropout": dropout_key} if train else {}
         output: Any = self.denoiser.apply({"params": network}, size * x + spread * noise, level, condition, rngs=rngs)
         target = size * noise - spread * x if self.whiten else noise
@@ -310,7 +310,7 @@ class DiffTime(Trained):
             output: Any = self.denoiser.apply({"params": params["denoiser"]}, x, level[None], condition)
             if not self.whiten:
                 return output
-            size, spread = (jnp.asarray(np.sqrt(a), jnp.float32)[level] for a in (_SIGNAL, 1 - _SIGNAL))
+            size, spread = _shares(level)
             return spread * x + size * output
 
         def normals(index: Array) -> Latent:
@@ -335,10 +335,15 @@ class DiffTime(Trained):
         return self.remembered(params, carry, bars, clock), bars
 
     def react(self, params: PyTree, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
-        return None if carry is None else moved(carry, moves, self.forecaster.rates, self.forecaster.patch)
+        return None if carry is None else self.forecaster.react(carry, moves)
 
 
 _SIGNAL = diffusion.schedule(LEVELS)
+
+
+def _shares(level: Array) -> tuple[Array, ...]:
+    """Of the clean window and of noise, at a level."""
+    return tuple(jnp.asarray(np.sqrt(a), jnp.float32)[level] for a in (_SIGNAL, 1 - _SIGNAL))
 
 
 def _signs(noise: Noise) -> Float[Array, " path"]:

@@ -202,9 +202,9 @@ class StyleTransfer(Trained):
         days = styles.candidates(params["styles"], rank, noise, self.candidates, self.smoothing > 0)
         offered = styles.stretch(params["styles"]["texture"], days, -self.overlap, self.block)
         deep = encode(standardised(offered.reshape(self.window, -1)))[-1].reshape(-1, paths, self.window // 4, 64)
-        distances = (deep - encode(content)[-1]) ** 2
-        if self.calibrate:  # A style with small features is nearest to everything, and would be chosen too often.
-            distances = -(deep - deep.mean(2, keepdims=True)) * encode(content)[-1]
+        wanted = encode(content)[-1]
+        # By plain distance, a style with small features is nearest to everything, and is chosen too often.
+        distances = -(deep - deep.mean(2, keepdims=True)) * wanted if self.calibrate else (deep - wanted) ** 2
         best = distances.sum((2, 3)).argmin(0)
         style, day = offered[:, best, jnp.arange(paths)], days[best, jnp.arange(paths)]
 

@@ -16,7 +16,7 @@ from jaxsynth.market.features import Block, Features, Scaling
 from jaxsynth.models.forecast import Outlook, residuals
 from jaxsynth.models.forecaster import Forecaster, default_memory, default_patch
 from jaxsynth.models.levels import fit_levels, no_levels, with_levels
-from jaxsynth.models.memory import Memory, moved
+from jaxsynth.models.memory import Memory
 from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
 from jaxsynth.models.wavelet_gan import spread as spreads
 from jaxsynth.models.wavelet_gan.networks import Discriminator, Estimate, Generator, subsample
@@ -376,5 +376,5 @@ class WaveletGAN(Trained):
         return carry if self.scored else carry._replace(previous=estimate.detrended * estimate.scale), bars
 
     def react(self, params: PyTree, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
-        memory = moved(carry.memory, moves, self.forecaster.rates, self.forecaster.patch)
+        memory = self.forecaster.react(carry.memory, moves)
         return carry._replace(candles=carry.candles.at[-len(moves) :].add(moves), memory=memory)
