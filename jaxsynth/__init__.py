@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from jaxsynth.evaluation.evaluate import evaluate as evaluate
     from jaxsynth.evaluation.scorecard import Scorecard as Scorecard
     from jaxsynth.hardware import local_range as local_range
-    from jaxsynth.market.market import Market as Market
+    from jaxsynth.io.market import Market as Market
+    from jaxsynth.io.market import read as read
+    from jaxsynth.io.paths import Paths as Paths
     from jaxsynth.market.paths import Path as Path
-    from jaxsynth.market.paths import Paths as Paths
-    from jaxsynth.market.read import read as read
-    from jaxsynth.market.simulated import simulated_market as simulated_market
     from jaxsynth.scenarios import Correlation as Correlation
     from jaxsynth.scenarios import Shock as Shock
     from jaxsynth.scenarios import Volatility as Volatility
+    from jaxsynth.simulated import simulated_market as simulated_market
 
 __version__ = "0.1.0"
 
@@ -28,10 +28,10 @@ _EXPORTS = {
     "Correlation": "scenarios",
     "DataError": "errors",
     "JaxsynthError": "errors",
-    "Market": "market.market",
+    "Market": "io.market",
     "Model": "engine.model",
     "Path": "market.paths",
-    "Paths": "market.paths",
+    "Paths": "io.paths",
     "Scorecard": "evaluation.scorecard",
     "Shock": "scenarios",
     "Volatility": "scenarios",
@@ -39,8 +39,8 @@ _EXPORTS = {
     "fit": "api",
     "load": "api",
     "local_range": "hardware",
-    "read": "market.read",
-    "simulated_market": "market.simulated",
+    "read": "io.market",
+    "simulated_market": "simulated",
 }
 _MODULES = ("diffusion", "models", "stats", "wavelets")
 __all__ = [*_EXPORTS, *_MODULES]

@@ -11,8 +11,7 @@ from jaxsynth.engine import fit as fitting
 from jaxsynth.engine.model import Model
 from jaxsynth.errors import JaxsynthError, whole_number
 from jaxsynth.files import PathLike
-from jaxsynth.market.market import Market
-from jaxsynth.market.read import Source, read
+from jaxsynth.io.market import Market, Source, read
 
 
 def fit(

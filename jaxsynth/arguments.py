@@ -13,7 +13,7 @@ import jaxsynth as js
 from jaxsynth.errors import JaxsynthError
 
 if TYPE_CHECKING:
-    from jaxsynth.market.market import Market
+    from jaxsynth.io.market import Market
 
 _FORMS = {"shock": "SYMBOL,SIZE[,START[,STEPS]]", "correlation": "A,B,VALUE", "volatility": "FACTOR[,SYMBOL...]"}
 

@@ -15,7 +15,7 @@ from jaxsynth.files import check_writable
 
 if TYPE_CHECKING:
     from jaxsynth.engine.model import Model
-    from jaxsynth.market.market import Market
+    from jaxsynth.io.market import Market
 
 app = typer.Typer(
     help="Learn from real prices and volumes, and generate realistic synthetic markets.",

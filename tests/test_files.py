@@ -11,7 +11,7 @@ import xarray
 
 import jaxsynth as js
 from jaxsynth.errors import ModelFileError
-from jaxsynth.market import formats
+from jaxsynth.io import formats
 from tests.conftest import MODELS, fitted, python
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxsynth as js
-from jaxsynth.market.hours import learn_session
+from jaxsynth.io.read.hours import learn_session
 
 
 def between(start, end, spans, step="5min", days="B"):

@@ -5,7 +5,6 @@ import os
 from functools import cache
 
 import jax
-import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 1 << 30
@@ -17,6 +16,8 @@ def enable() -> None:
     settings = jax.config.values
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
+    import platformdirs
+
     folder = platformdirs.user_cache_path("jaxsynth")
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -15,10 +15,10 @@ from jaxsynth.engine.train import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
 from jaxsynth.hardware import in_32_bits
+from jaxsynth.io.market import Market
 from jaxsynth.limits import check_memory
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.features import Scaling, Series, fit_scaling
-from jaxsynth.market.market import Market
 from jaxsynth.models.protocol import Layout, Method, Trained, Window
 
 _LEAST_RETURNS = 20

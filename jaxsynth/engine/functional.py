@@ -13,7 +13,7 @@ from jaxsynth.engine import consume, rollout
 from jaxsynth.engine.job import frame_of
 from jaxsynth.engine.request import Request
 from jaxsynth.engine.rollout import Made, State, Weights
-from jaxsynth.market.market import Market
+from jaxsynth.io.market import Market
 from jaxsynth.market.paths import Path
 from jaxsynth.models.protocol import Method, block_by_block
 from jaxsynth.noise import Noise

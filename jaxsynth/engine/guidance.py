@@ -15,9 +15,8 @@ from jaxsynth.engine.request import conform, real_window
 from jaxsynth.engine.rollout import context_bars
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
 from jaxsynth.hardware import in_32_bits
+from jaxsynth.io.market import Market, Source
 from jaxsynth.market.features import Scaling
-from jaxsynth.market.market import Market
-from jaxsynth.market.read import Source
 from jaxsynth.models.difftime import DiffTime, Guided
 from jaxsynth.models.difftime.tuning import tune
 

@@ -27,10 +27,10 @@ from jaxsynth.engine.simulator import Simulator, simulator
 from jaxsynth.errors import JaxsynthError, whole_number
 from jaxsynth.files import PathLike, digest
 from jaxsynth.hardware import in_order
+from jaxsynth.io.market import Market, Source
+from jaxsynth.io.paths import Paths
 from jaxsynth.limits import check_memory
-from jaxsynth.market.market import Market
-from jaxsynth.market.paths import Path, Paths
-from jaxsynth.market.read import Source
+from jaxsynth.market.paths import Path
 from jaxsynth.market.session import Session
 from jaxsynth.models.difftime import Guided
 from jaxsynth.models.protocol import Method
@@ -105,7 +105,7 @@ class Model:
             resume: Continue an interrupted job from its last finished part.
             part: The paths in a part. The default is about 130 million rows' worth.
         """
-        from jaxsynth.market.write import write
+        from jaxsynth.io.write import write
 
         job, path = self._job(paths, options), pathlib.Path(path)
         request, stream = job.request, self._streamer(job, None)

@@ -12,10 +12,9 @@ from jaxsynth import hardware
 from jaxsynth.engine.controls import Controls, Plan, checked
 from jaxsynth.engine.rollout import Schedule, segment_bars
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
+from jaxsynth.io.market import Market, Source, read
 from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Series
-from jaxsynth.market.market import Market
-from jaxsynth.market.read import Source, read
 from jaxsynth.market.session import Session, seconds
 from jaxsynth.models.protocol import Method, Window
 from jaxsynth.scenarios import Scenario

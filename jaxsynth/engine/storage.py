@@ -17,8 +17,8 @@ from jaxsynth.engine.overnight import Overnight
 from jaxsynth.engine.rollout import Weights
 from jaxsynth.errors import JaxsynthError, ModelFileError
 from jaxsynth.files import PathLike, atomic
+from jaxsynth.io.market import Market
 from jaxsynth.market.features import Scaling
-from jaxsynth.market.market import Market
 from jaxsynth.market.session import Session
 
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ from jaxsynth import hardware
 from jaxsynth.engine.job import Job, Rows
 from jaxsynth.engine.rollout import Made, State, Weights
 from jaxsynth.errors import JaxsynthError
+from jaxsynth.io.paths import Paths
 from jaxsynth.limits import check_memory
-from jaxsynth.market.paths import Paths
 from jaxsynth.models.protocol import Method
 from jaxsynth.models.style_transfer import StyleTransfer
 from jaxsynth.models.style_transfer.autoencoder import standardised

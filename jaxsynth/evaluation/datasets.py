@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsynth.errors import JaxsynthError
-from jaxsynth.market.market import Market
+from jaxsynth.io.market import Market
 
 
 def sines(

@@ -14,11 +14,11 @@ from jaxsynth.engine.request import conform
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.evaluation import copying, forecasts, free_running
 from jaxsynth.evaluation.free_running import Measured
-from jaxsynth.evaluation.scorecard import LATER, REAL, Evidence, Scorecard
+from jaxsynth.evaluation.scorecard import Scorecard
+from jaxsynth.evaluation.scores import LATER, REAL, Evidence
+from jaxsynth.io.market import Market, Source, read
+from jaxsynth.io.paths import Paths
 from jaxsynth.market.bars import Bars, to_bars
-from jaxsynth.market.market import Market
-from jaxsynth.market.paths import Paths
-from jaxsynth.market.read import Source, read
 from jaxsynth.market.session import weekday
 from jaxsynth.stats.facts import Stretch, stretch_bars
 

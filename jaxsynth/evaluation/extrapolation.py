@@ -11,8 +11,7 @@ from jaxsynth.engine.model import Model
 from jaxsynth.engine.request import conform, real_window
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
 from jaxsynth.hardware import in_32_bits
-from jaxsynth.market.market import Market
-from jaxsynth.market.read import Source
+from jaxsynth.io.market import Market, Source
 from jaxsynth.models.wavelet_gan import WaveletGAN
 from jaxsynth.models.wavelet_gan.targets import reweighted, scale_factor
 from jaxsynth.stats.series import crps, mean

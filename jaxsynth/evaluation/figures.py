@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import squareform
 
 from jaxsynth.evaluation.free_running import Measured
-from jaxsynth.evaluation.scorecard import LATER, REAL, Scorecard
+from jaxsynth.evaluation.scores import LATER, REAL, Scores
 from jaxsynth.market.plot import literal
 from jaxsynth.stats.facts import AGGREGATE, DAILY_LAGS, MEMORY_LAGS, RETURN_LAGS, paired
 from jaxsynth.stats.series import mean, rolling_sum, spread
@@ -17,11 +17,11 @@ _SUBJECT_COLOURS = ("#2a6fbb", "#c23b75", "#7b52ab", "#1aa1a8", "#8c6d31")
 _OTHER_COLOURS = {REAL: "#111111", "garch": "#e08a1e", "bootstrap": "#4a9c5b"}
 
 
-def _colour(card: Scorecard, name: str) -> str:
+def _colour(card: Scores, name: str) -> str:
     return _OTHER_COLOURS.get(name) or _SUBJECT_COLOURS[card.subjects.index(name) % len(_SUBJECT_COLOURS)]
 
 
-def _sources(card: Scorecard, statistic: str = "tails") -> Iterator[tuple[Measured, dict]]:
+def _sources(card: Scores, statistic: str = "tails") -> Iterator[tuple[Measured, dict]]:
     """Every source that has a statistic, with its line's style."""
     for name, measured in card.evidence.measured.items():
         if name != LATER and statistic in measured.statistics:
@@ -46,7 +46,7 @@ def _panels(figure: Figure, titles: list[str], height: float = 3.2) -> list[Axes
     return panels
 
 
-def _present(card: Scorecard, *names: str) -> list[str]:
+def _present(card: Scores, *names: str) -> list[str]:
     return [name for name in names if name in card.evidence.measured[REAL].statistics]
 
 
@@ -63,7 +63,7 @@ def _finish(panels: list[Axes], label: str) -> bool:
     return True
 
 
-def returns(card: Scorecard, figure: Figure) -> bool:
+def returns(card: Scores, figure: Figure) -> bool:
     """Returns over 1 and 15 bars, pooled over the assets, in units of each one's real standard deviation."""
     panels = _panels(figure, ["1 bar", f"{AGGREGATE} bars"])
     for panel, bars in zip(panels, (1, AGGREGATE), strict=True):
@@ -79,7 +79,7 @@ def returns(card: Scorecard, figure: Figure) -> bool:
     return _finish(panels, "standard deviations")
 
 
-def autocorrelations(card: Scorecard, figure: Figure) -> bool:
+def autocorrelations(card: Scores, figure: Figure) -> bool:
     """Autocorrelations, averaged over assets and paths. Returns should have almost none; the others, a long tail."""
     kinds = {
         "unpredictability": ("returns", RETURN_LAGS),
@@ -100,7 +100,7 @@ def autocorrelations(card: Scorecard, figure: Figure) -> bool:
     return True
 
 
-def profiles(card: Scorecard, figure: Figure) -> bool:
+def profiles(card: Scores, figure: Figure) -> bool:
     """Log volume and log volatility through the day, relative to their means."""
     if not (names := _present(card, "volume U-shape", "volatility U-shape")):
         return False
@@ -112,7 +112,7 @@ def profiles(card: Scorecard, figure: Figure) -> bool:
     return _finish(panels, "% of the trading day")
 
 
-def volume_and_volatility(card: Scorecard, figure: Figure) -> bool:
+def volume_and_volatility(card: Scores, figure: Figure) -> bool:
     """How volume rises with the size of a bar's move, and the spread of their correlation over short windows."""
     if not (names := _present(card, "volume-volatility over two days")):
         return False
@@ -131,7 +131,7 @@ def volume_and_volatility(card: Scorecard, figure: Figure) -> bool:
     return True
 
 
-def correlation_matrices(card: Scorecard, figure: Figure) -> bool:
+def correlation_matrices(card: Scores, figure: Figure) -> bool:
     """Correlations between the assets' returns (below the diagonal) and log volumes (above it)."""
     if not (names := _present(card, "return correlation", "volume correlation")):
         return False
@@ -149,7 +149,7 @@ def correlation_matrices(card: Scorecard, figure: Figure) -> bool:
     return True
 
 
-def price_correlations(card: Scorecard, figure: Figure) -> bool:
+def price_correlations(card: Scores, figure: Figure) -> bool:
     """The correlation of two prices over one day (20 bars of daily data): for all pairs, and for the extreme pairs."""
     if not _present(card, "price correlation"):
         return False
@@ -164,7 +164,7 @@ def price_correlations(card: Scorecard, figure: Figure) -> bool:
     return _finish(panels, "correlation")
 
 
-def training(card: Scorecard, figure: Figure) -> bool:
+def training(card: Scores, figure: Figure) -> bool:
     """Measures on held-out windows during training. The dot is the checkpoint that was kept."""
     logs = {name: log for name, log in card.evidence.logs.items() if "correlation" in log}
     if not logs:
@@ -180,7 +180,7 @@ def training(card: Scorecard, figure: Figure) -> bool:
     return _finish(panels, "training step")
 
 
-def copying(card: Scorecard, figure: Figure) -> bool:
+def copying(card: Scores, figure: Figure) -> bool:
     """The distance from 20-bar windows to the nearest training window. Copies lie far left of unseen real data."""
     (panel,) = _panels(figure, [""], 2.8)
     for name, distances in card.evidence.nearest.items():
@@ -190,7 +190,7 @@ def copying(card: Scorecard, figure: Figure) -> bool:
     return _finish([panel], "distance")
 
 
-FIGURES: dict[str, Callable[[Scorecard, Figure], bool]] = {
+FIGURES: dict[str, Callable[[Scores, Figure], bool]] = {
     "Return distributions": returns,
     "Memory": autocorrelations,
     "The trading day": profiles,

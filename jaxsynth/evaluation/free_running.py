@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsynth import hardware
+from jaxsynth.io.paths import Paths
 from jaxsynth.market.bars import Bars
-from jaxsynth.market.paths import Paths
 from jaxsynth.stats.facts import DISTRIBUTIONS, FACTS, Statistics, Stretch, stylized_facts
 from jaxsynth.stats.series import mean, wasserstein
 

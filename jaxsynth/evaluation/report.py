@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from jaxsynth import __version__
 from jaxsynth.evaluation import forecasts
 from jaxsynth.evaluation.figures import FIGURES
-from jaxsynth.evaluation.scorecard import LATER, REAL, Scorecard, cell
+from jaxsynth.evaluation.scores import LATER, REAL, Scores, cell
 from jaxsynth.market.plot import plot_paths
 
 
@@ -22,7 +22,7 @@ def _picture(title: str, caption: str | None, figure: Figure) -> dict[str, Any]:
     return {"title": title, "caption": caption, "png": base64.b64encode(data.getvalue()).decode()}
 
 
-def _pictures(card: Scorecard) -> Iterator[dict[str, Any]]:
+def _pictures(card: Scores) -> Iterator[dict[str, Any]]:
     for name, paths in card.evidence.fans.items():
         continues = (
             paths.symbols == card.evidence.train.symbols and paths.timelines[0].dtype == card.evidence.test.times.dtype
@@ -37,7 +37,7 @@ def _pictures(card: Scorecard) -> Iterator[dict[str, Any]]:
             yield _picture(title, draw.__doc__, figure)
 
 
-def _tables(card: Scorecard) -> dict[str, dict[str, Any]]:
+def _tables(card: Scores) -> dict[str, dict[str, Any]]:
     values, errors, tables = card.to_pandas(), card.to_pandas(errors=True), {}
     for part, measures in card.parts().items():
         shown = values.loc[measures].dropna(axis=1, how="all")
@@ -54,7 +54,7 @@ def _tables(card: Scorecard) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def render(card: Scorecard) -> str:
+def render(card: Scores) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("jaxsynth.evaluation", ""), autoescape=True)
     evidence = card.evidence
     return pages.get_template("report.html").render(

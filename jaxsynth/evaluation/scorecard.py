@@ -1,58 +1,10 @@
-"""The scorecard's results: as a table, as JSON, as text and as a verdict."""
+"""`Scorecard`: the scores, and saving them."""
 
-import io
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from jaxsynth.errors import JaxsynthError, listing
-from jaxsynth.evaluation import copying, forecasts, random_walks
-from jaxsynth.evaluation.free_running import Measured
+from jaxsynth.errors import JaxsynthError
+from jaxsynth.evaluation.scores import Scores
 from jaxsynth.files import PathLike, atomic
-from jaxsynth.market.bars import to_bars
-from jaxsynth.market.market import Market
-from jaxsynth.market.paths import Paths
-from jaxsynth.stats.facts import FACTS
-from jaxsynth.stats.series import mean, spread
-
-REAL, LATER = "real training days", "real later days"
-_CORRELATIONS = ("return correlation", "volume correlation")
-
-
-class Evidence(NamedTuple):
-    """The measurements behind a scorecard, by the name of their source."""
-
-    train: Market
-    test: Market
-    length: int
-    measured: dict[str, Measured]
-    distances: dict[str, dict[str, np.ndarray]]
-    forecasts: dict[str, pd.DataFrame]
-    nearest: dict[str, np.ndarray]
-    fans: dict[str, Paths]
-    logs: dict[str, pd.DataFrame]
-
-
-class Row(NamedTuple):
-    part: str
-    measure: str
-    source: str
-    value: float
-    error: float = np.nan
-
-    @classmethod
-    def of_mean(cls, part: str, measure: str, source: str, values: np.ndarray) -> "Row":
-        error = spread(values) / np.sqrt(len(values) - 1) if len(values) > 1 else np.nan
-        return cls(part, measure, source, float(mean(values)), float(error))
 
 
 def check_format(path: PathLike) -> str:
@@ -62,143 +14,8 @@ def check_format(path: PathLike) -> str:
     return ending
 
 
-@dataclass(frozen=True, repr=False)
-class Scorecard:
-    """What `evaluate` found. `subjects` names what was evaluated; the other sources are there to compare with."""
-
-    subjects: list[str]
-    evidence: Evidence
-
-    def _facts(self) -> Iterator[Row]:
-        garch = self.evidence.distances["garch"]
-        for source, distances in self.evidence.distances.items():
-            for fact, values in distances.items():
-                yield Row("facts", fact, source, values[0], float(spread(values[1:])))
-            ratios = np.exp(
-                mean(np.log([(x + 1e-9) / (garch[fact] + 1e-9) for fact, x in distances.items() if fact in garch]))
-            )
-            yield Row("facts", "facts ratio", source, ratios[0], float(spread(ratios[1:])))
-
-    def _forecasts(self) -> Iterator[Row]:
-        for source, scores in self.evidence.forecasts.items():
-            if scores.empty:
-                continue
-            # Neighbouring origins share their weather, so the error comes from the means of long stretches.
-            groups = np.arange(len(scores)) * min(max(len(scores) // 3, 1), 20) // len(scores)
-            for measure, error in scores.groupby(groups).mean().sem().items():
-                yield Row("forecasts", str(measure), source, scores[measure].mean(), error)
-            breaches = scores["VaR breaches"]
-            if not self.evidence.train.session.bars_per_day >= 13:
-                breaches = breaches[::4]  # The test needs horizons that do not overlap.
-            yield Row("forecasts", "VaR test, p-value", source, forecasts.kupiec(int(breaches.sum()), len(breaches)))
-
-    def _copying(self) -> Iterator[Row]:
-        unseen = self.evidence.nearest[LATER]
-        for source, distances in self.evidence.nearest.items():
-            share = copying.near_copies(distances, unseen)
-            yield Row("copying", "nearest training window", source, float(np.median(distances)))
-            yield Row("copying", "near-copies", source, share, np.sqrt(share * (1 - share) / len(distances)))
-            yield Row(
-                "copying", "passes", source, float(share <= copying.near_copies(unseen, unseen) + copying.ALLOWED)
-            )
-
-    def _risk(self) -> Iterator[Row]:
-        real = self.evidence.measured[REAL]
-        for source, measured in self.evidence.measured.items():
-            for name, values in measured.statistics.items():
-                if values.ndim == 1:
-                    yield Row.of_mean("risk", name, source, values)
-            shared = [name for name in _CORRELATIONS if name in measured.statistics]
-            if shared and source != REAL:
-                errors = np.concatenate([measured.pooled(name) - real.pooled(name) for name in shared])
-                yield Row("risk", "cross-correlation distance", source, float(mean(errors**2)))
-
-    def _tests(self) -> Iterator[Row]:
-        """On stretches of one length, since a test's power depends on it. A tenth is spare for missing bars."""
-        stretches = {source: [e.returns for e in m.examples] for source, m in self.evidence.measured.items()}
-        real, length = to_bars(self.evidence.train).returns, 9 * min(len(x[0]) for x in stretches.values()) // 10
-        for source, returns in stretches.items():
-            for name, values in random_walks.of_stretches(returns, real, length).items():
-                yield Row.of_mean("tests", name, source, values)
-
-    @cached_property
-    def _rows(self) -> pd.DataFrame:
-        return pd.DataFrame([*self._facts(), *self._forecasts(), *self._copying(), *self._risk(), *self._tests()])
-
-    def to_pandas(self, errors: bool = False) -> pd.DataFrame:
-        """Measures by source; or their standard errors."""
-        rows = self._rows
-        table = rows.pivot(index="measure", columns="source", values="error" if errors else "value")
-        sources = [*self.evidence.distances, REAL]
-        return table.reindex(index=rows["measure"].unique(), columns=sources)
-
-    def to_json(self) -> str:
-        evidence = self.evidence
-        summary = {
-            "verdicts": {name: self.verdict(name) for name in self.subjects},
-            "symbols": evidence.train.symbols,
-            "train": [str(evidence.train.times[i]) for i in (0, -1)],
-            "test": [str(evidence.test.times[i]) for i in (0, -1)],
-            "rows": json.loads(self._rows.to_json(orient="records")),
-        }
-        return json.dumps(summary, indent=1)
-
-    def parts(self) -> dict[str, list[str]]:
-        """The measures of each part."""
-        return {str(part): list(rows["measure"].unique()) for part, rows in self._rows.groupby("part", sort=False)}
-
-    def verdict(self, name: str | None = None) -> list[str]:
-        """Plain sentences about one subject, the first of which is the headline."""
-        name = name or self.subjects[0]
-        table, errors = self.to_pandas(), self.to_pandas(errors=True)
-        own, garch = table[name], table["garch"]
-        ratio, margin = own["facts ratio"], max(2 * np.nan_to_num(errors[name]["facts ratio"]), 0.05)
-        standing = (
-            "more realistic than"
-            if ratio < 1 - margin
-            else "less realistic than"
-            if ratio > 1 + margin
-            else "about as realistic as"
-        )
-        said = [f"{name} is {standing} GARCH: its distance from the real stylized facts is {ratio:.2f} times GARCH's."]
-        if name == "garch":
-            said = ["garch is the yardstick: its facts ratio is 1 by definition."]
-        if not own["passes"]:
-            said.insert(
-                0, f"{name} fails: {own['near-copies']:.0%} of its windows are near-copies of the training data."
-            )
-        if self.evidence.forecasts.get(name, pd.DataFrame()).empty:
-            said.append("Its forecasts were not tested: that needs a model, and a test period with a whole horizon.")
-        else:
-            for what in ("volatility", "volume"):
-                if (row := f"CRPS, {what}") in table.index and name != "garch":
-                    change = own[row] / garch[row] - 1
-                    way = "better" if change < 0 else "worse"
-                    said.append(f"On the test period it forecasts {what} {abs(change):.0%} {way} than GARCH.")
-            shares = [own[f"coverage, {what}"] for what in ("volatility", "return")]
-            width = "too narrow" if min(shares) < 0.85 else "too wide" if max(shares) > 0.95 else "about right"
-            said.append(
-                f"Its 90% intervals cover {shares[0]:.0%} of volatilities and {shares[1]:.0%} of returns: {width}."
-            )
-        if own["passes"]:
-            said.append("It does not copy its training data.")
-        for baseline in ("garch", "bootstrap"):
-            scored = [row for row in table.index if row in FACTS or row.startswith("CRPS")]
-            if wins := [row for row in scored if table[baseline][row] < own[row]]:
-                said.append(f"{baseline} does better on: {listing(wins, 20).replace('CRPS, ', 'CRPS of ')}.")
-        return said
-
-    def __repr__(self) -> str:
-        values = self.to_pandas()
-        table = Table("", *(Column(Text(name), justify="right") for name in values.columns), box=None)
-        for part, measures in self.parts().items():
-            table.add_row(f"{part.upper()}")
-            for measure in measures:
-                table.add_row(f"  {measure}", *(Text(cell(measure, x), justify="right") for x in values.loc[measure]))
-        text = io.StringIO()
-        Console(file=text, width=max(110, 36 + 16 * values.shape[1])).print(table)
-        verdicts = "\n\n".join("\n".join(self.verdict(name)) for name in self.subjects)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines()) + f"\n\n{verdicts}"
+class Scorecard(Scores):
+    """What `evaluate` found. It prints as a table and a verdict."""
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one self-contained HTML report, or JSON, by the name's ending."""
@@ -207,11 +24,3 @@ class Scorecard:
         html = check_format(path) == ".html"
         with atomic(path, overwrite) as scratch:
             scratch.write_text(render(self) if html else self.to_json(), encoding="utf-8")
-
-
-def cell(measure: str, value: float) -> str:
-    if np.isnan(value):
-        return ""
-    if measure == "passes":
-        return "yes" if value else "no"
-    return f"{value:.4f}" if measure == "cross-correlation distance" else f"{value:.3f}"

@@ -1,1 +1,1 @@
-"""Tables in, sessions, repairs, features and their inverse, paths out."""
+"""What a market, a session, a feature and a path are. Nothing here reads or writes a file."""

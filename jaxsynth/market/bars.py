@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxsynth.market.market import Market
+from jaxsynth.market.market import MarketData
 
 _LONGEST_GAP_DAYS = 15
 
@@ -29,7 +29,7 @@ class Bars(NamedTuple):
         return np.cumsum(self.slots == 0) - (self.slots[0] == 0)
 
 
-def to_bars(market: Market) -> Bars:
+def to_bars(market: MarketData) -> Bars:
     session = market.session
     size = session.bars_per_day
     days, slots = session.locate(market.times)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from jaxsynth.errors import DataError, listing
 from jaxsynth.market.session import Session
@@ -24,8 +23,8 @@ class Repair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Market:
-    """Real bars. Make one with `jaxsynth.read` or `Market.from_array`."""
+class MarketData:
+    """Real bars. `jaxsynth.Market` adds the ways to make them."""
 
     prices: pd.DataFrame
     """Time by symbol. NaN where a symbol has no bar; nothing is filled in."""
@@ -38,30 +37,6 @@ class Market:
     priced: bool = True
     """False if `prices` holds plain values, from `from_values`."""
 
-    @classmethod
-    def from_array(
-        cls,
-        prices: ArrayLike,
-        volumes: ArrayLike | None = None,
-        *,
-        symbols: Sequence[str] | None = None,
-        times: ArrayLike | None = None,
-    ) -> "Market":
-        """A market from (time, symbol) arrays. Without `times` it is undated, and is sampled by `steps`."""
-        from jaxsynth.market.read import from_arrays
-
-        return from_arrays(prices, volumes, symbols, times)
-
-    @classmethod
-    def from_values(cls, values: ArrayLike, *, symbols: Sequence[str] | None = None) -> "Market":
-        """Data that is not prices: one (time, feature) series, or (sequence, time, feature) separate ones.
-
-        Values may have any sign, and are modelled as levels. Generated ones are in `Paths.prices`.
-        """
-        from jaxsynth.market.read import from_values
-
-        return from_values(values, symbols)
-
     @property
     def symbols(self) -> list[str]:
         return list(self.prices.columns)
@@ -73,7 +48,7 @@ class Market:
     def __len__(self) -> int:
         return len(self.prices)
 
-    def __getitem__(self, rows: slice) -> "Market":
+    def __getitem__(self, rows: slice) -> Self:
         """A range of bars by position, on the same session."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError("A Market takes a range of rows, as in market[:1000]. For symbols, use select.")
@@ -84,7 +59,7 @@ class Market:
         span = f" from {self.times[0]} to {self.times[-1]}" if len(self) else ""
         return f"<Market: {len(self.symbols)} symbols, {len(self):,} bars{span}; {self.session}>"
 
-    def select(self, symbols: Sequence[str]) -> "Market":
+    def select(self, symbols: Sequence[str]) -> Self:
         """These symbols alone, in this order."""
         symbols = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
         if missing := [symbol for symbol in symbols if symbol not in self.prices]:
@@ -106,7 +81,7 @@ class Market:
             raise DataError(f"Cannot read {time!r} as {form}.") from None
         return int(self.times.searchsorted(time.ceil("s").as_unit("us") if self.session.dated else time))
 
-    def split(self, at: Any) -> tuple["Market", "Market"]:
+    def split(self, at: Any) -> tuple[Self, Self]:
         """The bars before a time, and the rest. A fraction splits at the nearest start of a day."""
         if isinstance(at, float):
             if not 0 < at < 1:
@@ -122,7 +97,7 @@ class Market:
             )
         return self[:row], self[row:]
 
-    def joined(self, later: "Market") -> "Market":
+    def joined(self, later: "MarketData") -> Self:
         """These bars, then later ones of the same symbols on the same session."""
         volumes = None if self.volumes is None else pd.concat([self.volumes, later.volumes])
         prices, excluded = (
@@ -141,7 +116,7 @@ class Market:
         }
         return pd.DataFrame(columns if self.volumes is None else {**columns, "median volume": self.volumes.median()})
 
-    def tail(self, bars: int) -> "Market":
+    def tail(self, bars: int) -> Self:
         """The last bars. A symbol that is missing from the first of them takes its latest earlier price."""
         first = max(len(self) - bars, 0)
         tail = self[first:]

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from jaxsynth.errors import JaxsynthError, listing
-from jaxsynth.market.market import Market
-from jaxsynth.market.paths import Paths
+from jaxsynth.market.market import MarketData
+from jaxsynth.market.paths import PathData
 
 GENERATED, REAL = "#2a6fbb", "#111111"
 
@@ -22,7 +22,7 @@ def literal(text: str) -> str:
 
 
 def plot_paths(
-    paths: Paths, real: Market | None = None, symbols: Sequence[str] | None = None, figure: Figure | None = None
+    paths: PathData, real: MarketData | None = None, symbols: Sequence[str] | None = None, figure: Figure | None = None
 ) -> Figure:
     """See `Paths.plot`. With several origins, the first is drawn. Closed hours take no room."""
     symbols = paths.symbols[:3] if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)

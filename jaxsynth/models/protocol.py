@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError, one_of, whole_number
 from jaxsynth.market.features import Block, Features, Scaling, Series
-from jaxsynth.market.market import Market
+from jaxsynth.market.market import MarketData
 from jaxsynth.noise import Noise
 
 Metrics = dict[str, Float[Array, ""]]
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     """If not, the data is plain values. They arrive as volumes, and the returns mean nothing."""
 
     @classmethod
-    def of(cls, market: Market) -> "Layout":
+    def of(cls, market: MarketData) -> "Layout":
         session, levels = market.session, market.volumes is not None or not market.priced
         return cls(len(market.symbols), levels, session.bars_per_day, session.bar, market.priced)
 

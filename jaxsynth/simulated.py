@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from jaxsynth.errors import whole_number
-from jaxsynth.market.market import Market
+from jaxsynth.io.market import Market
 
 _SECTORS = ("TECH", "BANK", "OIL", "FOOD", "DRUG")
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jaxsynth.errors import DataError, JaxsynthError, listing
-from jaxsynth.market import cells, vendors
-from jaxsynth.market.stamps import Stamps, is_clock, stamps
-from jaxsynth.market.vendors import FIELDS, find, matches, plain
+from jaxsynth.io.read import cells, vendors
+from jaxsynth.io.read.stamps import Stamps, is_clock, stamps
+from jaxsynth.io.read.vendors import FIELDS, find, matches, plain
 
 _ROLES = ("time", "clock", "symbol", "price", "bid", "ask", "volume")
 _ADVICE = "Say which column is which with --columns time=A,price=B,volume=C (columns=)"

@@ -10,17 +10,16 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from jaxsynth.market.paths import Paths
+from jaxsynth.market.paths import COLUMNS, PathData
 
 _ROWS_AT_ONCE = 1_000_000
 _ZARR_CHUNK_VALUES = 4_000_000
 
 
-def long_table(paths: Paths, rows: slice = slice(None), symbols: list[str] | None = None) -> pa.Table:
+def long_table(paths: PathData, rows: slice = slice(None), symbols: list[str] | None = None) -> pa.Table:
     """One row for each path, time and symbol."""
-    prices, origin = paths.prices[rows], paths.origin[rows]
-    count, length, width = prices.shape
-    used, origin = np.unique(origin, return_inverse=True)
+    count, length, width = paths.prices[rows].shape
+    used, origin = np.unique(paths.origin[rows], return_inverse=True)
     times = pa.concat_arrays([pa.array(paths.timelines[i]) for i in used])
     bars = (origin[:, None] * length + np.arange(length)).ravel()
     codes = np.tile(np.arange(width, dtype=np.int32), count * length)
@@ -28,10 +27,8 @@ def long_table(paths: Paths, rows: slice = slice(None), symbols: list[str] | Non
         "path": np.repeat(paths.ids[rows], length * width),
         "timestamp": pa.array(np.repeat(times.view(pa.int64()).to_numpy()[bars], width)).view(times.type),
         "symbol": pa.DictionaryArray.from_arrays(codes, symbols or paths.symbols),
-        "close": prices.ravel(),
+        **{COLUMNS[name]: x[rows].ravel() for name, x in paths.by_field().items() if name in COLUMNS},
     }
-    if paths.volumes is not None:
-        columns["volume"] = paths.volumes[rows].ravel()
     if len(paths.timelines) > 1:
         columns["origin"] = times.take(np.repeat(origin * length, length * width))
     return pa.table(columns)
@@ -48,10 +45,10 @@ def _for_csv(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(fields))
 
 
-def write_table(chunks: Iterable[Paths], file: Path, csv: bool) -> None:
+def write_table(chunks: Iterable[PathData], file: Path, csv: bool) -> None:
     """One Parquet or CSV file, a slice of a chunk at a time."""
 
-    def pieces(paths: Paths) -> Iterable[pa.Table]:
+    def pieces(paths: PathData) -> Iterable[pa.Table]:
         step = max(1, _ROWS_AT_ONCE // paths.prices[0].size)
         symbols = [_as_text(symbol) for symbol in paths.symbols] if csv else None
         tables = (long_table(paths, slice(i, i + step), symbols) for i in range(0, len(paths), step))
@@ -63,7 +60,7 @@ def write_table(chunks: Iterable[Paths], file: Path, csv: bool) -> None:
         writer = pyarrow.csv.CSVWriter(file, first.schema)
     else:
         # Prices and volumes hardly repeat, so a dictionary or compression only costs time.
-        labels = [name for name in first.column_names if name not in ("close", "volume")]
+        labels = [name for name in first.column_names if name not in COLUMNS.values()]
         compression = {name: "snappy" if name in labels else "none" for name in first.column_names}
         writer = pyarrow.parquet.ParquetWriter(
             file, first.schema, use_dictionary=labels, compression=compression, write_statistics=["path"]
@@ -73,20 +70,20 @@ def write_table(chunks: Iterable[Paths], file: Path, csv: bool) -> None:
             writer.write_table(table)
 
 
-def _dense(paths: Paths) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+def _dense(paths: PathData) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """The arrays that have a path axis, with the names of their axes."""
-    arrays = {name: (("path", "time", "symbol"), getattr(paths, name)) for name in ("prices", "volumes", "returns")}
+    arrays = {name: (("path", "time", "symbol"), x) for name, x in paths.by_field().items()}
     found = {**arrays, "start_prices": (("path", "symbol"), paths.start_prices), "path": (("path",), paths.ids)}
     if len(paths.timelines) > 1:
         found["origin_index"] = (("path",), paths.origin)
-    return {name: pair for name, pair in found.items() if pair[1] is not None}
+    return found
 
 
 def zarr_chunk_paths(values_per_path: int) -> int:
     return 1 << int(np.log2(max(_ZARR_CHUNK_VALUES // values_per_path, 1)))
 
 
-def create_zarr(store: Path, example: Paths, total: int) -> None:
+def create_zarr(store: Path, example: PathData, total: int) -> None:
     """An empty store for `total` paths like these. Zarr has no time zones, so aware times become UTC."""
     import xarray
     import zarr
@@ -109,7 +106,7 @@ def create_zarr(store: Path, example: Paths, total: int) -> None:
     zarr.consolidate_metadata(store)
 
 
-def write_zarr(store: Path, paths: Paths, first: int) -> None:
+def write_zarr(store: Path, paths: PathData, first: int) -> None:
     import zarr
 
     group = zarr.open_group(store)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsynth.errors import DataError
-from jaxsynth.market.cells import is_empty, refuse, text, whole
+from jaxsynth.io.read.cells import is_empty, refuse, text, whole
 
 _ADVICE = "Give its layout with --date-format (date_format=)"
 _CLOCK = (

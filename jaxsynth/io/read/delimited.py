@@ -17,7 +17,7 @@ import pyarrow.csv
 from pandas.io.common import get_handle
 
 from jaxsynth.errors import DataError
-from jaxsynth.market import vendors
+from jaxsynth.io.read import vendors
 
 _FIRST_LINES = 200
 _SEPARATORS = "\t;|, "

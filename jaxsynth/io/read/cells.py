@@ -4,8 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from jaxsynth.errors import DataError
 
@@ -32,6 +30,8 @@ def refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None
 
 def text(column: pd.Series) -> pd.Series:
     """Stripped text in Arrow, whose string functions are fast. A missing cell is empty."""
+    import pyarrow as pa
+
     strings = pd.ArrowDtype(pa.string())
     if column.dtype != strings:
         column = column.astype(object).where(column.notna(), "").astype(str).astype(strings)
@@ -43,6 +43,9 @@ def is_empty(column: pd.Series) -> pd.Series:
 
 
 def whole(cells: pd.Series, pattern: str) -> pd.Series:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     return pd.Series(np.asarray(pc.match_substring_regex(pa.array(cells), f"^(?:{pattern})$")), cells.index)
 
 
@@ -82,7 +85,7 @@ def numbers(
         # Most files are plain, and show their decimal mark in their first rows.
         settled = given == "." or (not given and _marks(cells[:_EVIDENCE_ROWS]) == ["."])
         if whole(cells, r"\d+(?:\.\d+)?" if settled else r"\d+").all():
-            values = cells.astype(pd.ArrowDtype(pa.float64())).astype(np.float64)
+            values = cells.astype("float64[pyarrow]").astype(np.float64)
         else:
             values = _spelled(column, source, given, shown)
     refuse(column, np.isinf(values), source, "is not a finite number")
@@ -111,4 +114,4 @@ def _spelled(column: pd.Series, source: str, given: str | None, shown: Callable)
     cells = cells.str.replace("," if marks[0] == "." else ".", "").str.replace(",", ".").str.lstrip("+")
     for suffix, power in _SUFFIXES.items():
         cells = cells.str.replace(f"{suffix}$", power, regex=True)
-    return cells.astype(pd.ArrowDtype(pa.float64())).astype(np.float64).reindex(column.index)
+    return cells.astype("float64[pyarrow]").astype(np.float64).reindex(column.index)

@@ -12,8 +12,8 @@ from typing import Any
 
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.files import PathLike, atomic, check_same_job, check_writable
-from jaxsynth.market import formats
-from jaxsynth.market.paths import Paths
+from jaxsynth.io import formats
+from jaxsynth.market.paths import PathData
 
 PART_ROWS = 1 << 27
 """About 1 GB of Parquet. A job of several parts gives a folder of files, which pandas and Arrow read as one."""
@@ -46,7 +46,7 @@ def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: boo
 
 
 def write(
-    chunks: Callable[[int, int], Iterable[Paths]],
+    chunks: Callable[[int, int], Iterable[PathData]],
     total: int,
     rows_per_path: int,
     path: PathLike,
@@ -98,7 +98,7 @@ def write(
     return path
 
 
-def _fill(store: Path, chunks: Iterable[Paths], first: int, total: int) -> None:
+def _fill(store: Path, chunks: Iterable[PathData], first: int, total: int) -> None:
     for paths in chunks:
         if first == 0:
             formats.create_zarr(store, paths, total)

@@ -1,11 +1,9 @@
-"""`read`: from files or a DataFrame to a Market."""
+"""`Market`, and the ways to make one: from files, from a DataFrame and from arrays."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,15 +11,59 @@ from numpy.typing import ArrayLike
 
 from jaxsynth.errors import DataError, listing, one_of
 from jaxsynth.files import PathLike
-from jaxsynth.market import cells, repairs, resample, sources, tables
-from jaxsynth.market.hours import learn_session
-from jaxsynth.market.market import Market, Repair
+from jaxsynth.io.read import cells, resample, tables
+from jaxsynth.io.read.clean import clean
+from jaxsynth.io.read.splits import Splits
+from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session, exchange
-from jaxsynth.market.splits import Splits, adjust_splits
 
 Source: TypeAlias = PathLike | pd.DataFrame | pd.Series
 
-_log = logging.getLogger("jaxsynth")
+
+class Market(MarketData):
+    """Real bars. Make one with `jaxsynth.read`, `Market.from_array` or `Market.from_values`."""
+
+    @classmethod
+    def from_array(
+        cls,
+        prices: ArrayLike,
+        volumes: ArrayLike | None = None,
+        *,
+        symbols: Sequence[str] | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """A market from (time, symbol) arrays. Without `times` it is undated, and is sampled by `steps`."""
+        if np.ndim(prices) not in (1, 2) or not np.size(prices):
+            raise DataError(f"Prices must have shape (time, symbol), not {np.shape(prices)}.")
+        if volumes is not None and np.shape(volumes) != np.shape(prices):
+            raise DataError(f"Volumes have shape {np.shape(volumes)}, but prices have {np.shape(prices)}.")
+        length, width = np.reshape(prices, (np.shape(prices)[0], -1)).shape
+        names = _names(symbols, width)
+        index = pd.RangeIndex(length) if times is None else pd.DatetimeIndex(times).as_unit("us")
+        if len(index) != length or index.hasnans:
+            raise DataError(f"The prices have {length} rows, which need as many times.")
+        rows = pd.DataFrame({"time": index[np.tile(np.arange(length), width)], "symbol": np.repeat(names, length)})
+        for field, values in (("price", prices), ("volume", volumes)):
+            if values is not None:
+                table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
+                rows[field] = np.concatenate([cells.numbers(table[n], "the array", field == "price") for n in names])
+        return cls(**vars(clean(rows, "the array", None, None, "auto", False, [], None)))
+
+    @classmethod
+    def from_values(cls, values: ArrayLike, *, symbols: Sequence[str] | None = None) -> Self:
+        """Data that is not prices: one (time, feature) series, or (sequence, time, feature) separate ones.
+
+        Values may have any sign, and are modelled as levels. Generated ones are in `Paths.prices`.
+        """
+        array = np.asarray(values, np.float64)
+        array = array[:, None] if array.ndim == 1 else array
+        if array.ndim not in (2, 3) or not array.size or not np.isfinite(array).all():
+            raise DataError(
+                f"Values must be finite, shaped (time, feature) or (sequence, time, feature); not {array.shape}."
+            )
+        table = pd.DataFrame(array.reshape(-1, array.shape[-1]), columns=_names(symbols, array.shape[-1]))
+        session = Session(offsets=tuple(range(array.shape[1] if array.ndim == 3 else 1)))
+        return cls(table, None, session, source="the array", priced=False)
 
 
 def read(
@@ -67,6 +109,8 @@ def read(
         label = "the DataFrame"
         parts = [tables.rows(tables.Table(pd.DataFrame(source).rename(columns={0: name}), label, name), hints)]
     elif isinstance(source, str | os.PathLike):
+        from jaxsynth.io.read import sources  # It imports Arrow.
+
         label, parts = str(source), sources.read_files(Path(source), encoding, hints)
     else:
         raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
@@ -87,44 +131,10 @@ def read(
         list[Repair](),
     )
     rows = rows if hours is None else resample.within_hours(rows, hours, calendar, made)
-    market = _clean(rows, label, calendar, session, splits, quiet, made, size or None)
+    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None)))
     # Columns have an order that means something. Rows do not, and must not change the market.
     order = symbols or (sorted(present) if any(part.long for part in parts) else present)
     return market.select([symbol for symbol in order if symbol in market.prices])
-
-
-def from_arrays(
-    prices: ArrayLike, volumes: ArrayLike | None, symbols: Sequence[str] | None, times: ArrayLike | None
-) -> Market:
-    """See `Market.from_array`."""
-    if np.ndim(prices) not in (1, 2) or not np.size(prices):
-        raise DataError(f"Prices must have shape (time, symbol), not {np.shape(prices)}.")
-    if volumes is not None and np.shape(volumes) != np.shape(prices):
-        raise DataError(f"Volumes have shape {np.shape(volumes)}, but prices have {np.shape(prices)}.")
-    length, width = np.reshape(prices, (np.shape(prices)[0], -1)).shape
-    names = _names(symbols, width)
-    index = pd.RangeIndex(length) if times is None else pd.DatetimeIndex(times).as_unit("us")
-    if len(index) != length or index.hasnans:
-        raise DataError(f"The prices have {length} rows, which need as many times.")
-    rows = pd.DataFrame({"time": index[np.tile(np.arange(length), width)], "symbol": np.repeat(names, length)})
-    for field, values in (("price", prices), ("volume", volumes)):
-        if values is not None:
-            table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
-            rows[field] = np.concatenate([cells.numbers(table[n], "the array", field == "price") for n in names])
-    return _clean(rows, "the array", None, None, "auto", False, [], None)
-
-
-def from_values(values: ArrayLike, symbols: Sequence[str] | None) -> Market:
-    """See `Market.from_values`."""
-    array = np.asarray(values, np.float64)
-    array = array[:, None] if array.ndim == 1 else array
-    if array.ndim not in (2, 3) or not array.size or not np.isfinite(array).all():
-        raise DataError(
-            f"Values must be finite, shaped (time, feature) or (sequence, time, feature); not {array.shape}."
-        )
-    table = pd.DataFrame(array.reshape(-1, array.shape[-1]), columns=_names(symbols, array.shape[-1]))
-    session = Session(offsets=tuple(range(array.shape[1] if array.ndim == 3 else 1)))
-    return Market(table, None, session, source="the array", priced=False)
 
 
 def _names(symbols: Sequence[str] | None, width: int) -> list[str]:
@@ -132,36 +142,3 @@ def _names(symbols: Sequence[str] | None, width: int) -> list[str]:
     if len(names) != width or len(set(names)) != width:
         raise DataError(f"The array has {width} columns, which need as many distinct symbols.")
     return names
-
-
-def _clean(
-    rows: pd.DataFrame,
-    source: str,
-    calendar: str | None,
-    session: Session | None,
-    splits: Splits,
-    quiet: bool,
-    made: list[Repair],
-    bar: int | None,
-) -> Market:
-    """Apply every repair in turn, and tell the user once."""
-    if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][rows["price"].notna()].unique())):
-        made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
-    rows = rows[rows["price"].notna()]
-    if rows.empty:
-        raise DataError(f"{source} has no prices.")
-    try:
-        if rows["time"].dtype.kind == "M" and (session is None or session.dated):
-            rows = resample.in_bars(repairs.drop_filled_weekends(rows, made), bar, session, made)
-        rows = repairs.collapse_duplicates(rows, made)
-        session = session or learn_session(pd.Index(rows["time"].unique()).sort_values(), calendar)
-        market = repairs.on_session(rows, session, source, made)
-    except DataError as error:
-        raise DataError(f"{source}: {error}") from None
-    for repair in (repairs.drop_empty_volumes, repairs.blank_filled_bars, repairs.trim_half_days):
-        market = repair(market, made)
-    market = adjust_splits(market, splits, made)
-    repairs.count_gaps(market, made)
-    if made and not quiet:
-        _log.warning("Repairs made to %s:\n%s", source, "\n".join(f"  {repair}" for repair in made))
-    return replace(market, repairs=tuple(made))

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.market.market import Market, Repair
+from jaxsynth.market.market import MarketData, Repair
 
 Splits = Literal["auto", "none"] | Sequence[tuple[str, Any, float]]
 
@@ -19,7 +19,7 @@ _SMALLEST_MOVE = 0.3
 _DAYS_BEFORE, _DAYS_AFTER = 30, 10
 
 
-def adjust_splits(market: Market, splits: Splits, made: list[Repair]) -> Market:
+def adjust_splits(market: MarketData, splits: Splits, made: list[Repair]) -> MarketData:
     """Restate earlier prices and volumes in the shares that trade after each split."""
     if isinstance(splits, str):
         if splits not in ("auto", "none"):
@@ -53,7 +53,7 @@ def adjust_splits(market: Market, splits: Splits, made: list[Repair]) -> Market:
     return market
 
 
-def _named(market: Market, symbol: str, date: Any, ratio: float) -> tuple[int, str, float, float]:
+def _named(market: MarketData, symbol: str, date: Any, ratio: float) -> tuple[int, str, float, float]:
     market.select(symbol)
     row = market.count_before(date)
     if not 0 < ratio < np.inf or not 0 < row < len(market):
@@ -61,7 +61,7 @@ def _named(market: Market, symbol: str, date: Any, ratio: float) -> tuple[int, s
     return row, symbol, ratio, ratio
 
 
-def _find(market: Market) -> tuple[list[tuple[int, str, float, float]], list[tuple[int, str, float]]]:
+def _find(market: MarketData) -> tuple[list[tuple[int, str, float, float]], list[tuple[int, str, float]]]:
     """Certain and doubtful splits among the large moves from one day's close to the next day's first bar."""
     days = market.session.locate(market.times)[0]
     by_day = np.log(market.prices).groupby(days)

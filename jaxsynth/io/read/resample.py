@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxsynth.errors import DataError, JaxsynthError
-from jaxsynth.market import repairs
-from jaxsynth.market.hours import learn_session
+from jaxsynth.io.read import repairs
+from jaxsynth.io.read.hours import learn_session
 from jaxsynth.market.market import Repair
 from jaxsynth.market.session import DAY, Session, exchange, seconds, weekday
 

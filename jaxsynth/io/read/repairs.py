@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.market.market import Market, Repair
+from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session
 
 MOST_CELLS = 500_000_000
@@ -47,7 +47,7 @@ def drop_filled_weekends(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame
     return rows[~filled]
 
 
-def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> Market:
+def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> MarketData:
     """Lay rows out as time by symbol, without those that fall outside the session."""
     codes, stamps = pd.factorize(rows["time"])
     days, slots = session.locate(session.label(stamps) if session.dated else stamps)
@@ -73,10 +73,10 @@ def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Rep
         values[row[keep], column[keep]] = rows[field].to_numpy()[keep]
         return pd.DataFrame(values, times, pd.Index(symbols, name="symbol"))
 
-    return Market(table("price"), table("volume") if "volume" in rows else None, session, source=source)
+    return MarketData(table("price"), table("volume") if "volume" in rows else None, session, source=source)
 
 
-def drop_empty_volumes(market: Market, made: list[Repair]) -> Market:
+def drop_empty_volumes(market: MarketData, made: list[Repair]) -> MarketData:
     """Currency feeds write zeros where they have no volumes."""
     if market.volumes is None or (market.volumes > 0).any(axis=None):
         return market
@@ -84,14 +84,14 @@ def drop_empty_volumes(market: Market, made: list[Repair]) -> Market:
     return replace(market, volumes=None)
 
 
-def _blank(market: Market, cells: Bool[np.ndarray, "time symbol"]) -> Market:
+def _blank(market: MarketData, cells: Bool[np.ndarray, "time symbol"]) -> MarketData:
     prices = market.prices.mask(cells)
     rows = prices.notna().any(axis=1)
     volumes = None if market.volumes is None else market.volumes.mask(cells)[rows]
     return replace(market, prices=prices[rows], volumes=volumes)
 
 
-def blank_filled_bars(market: Market, made: list[Repair]) -> Market:
+def blank_filled_bars(market: MarketData, made: list[Repair]) -> MarketData:
     """Blank runs of one price that are too long to be quiet trading: filled halts, holidays or pasts."""
     filled = np.zeros(market.prices.shape, bool)
     for column, symbol in enumerate(market.symbols):
@@ -119,13 +119,13 @@ def blank_filled_bars(market: Market, made: list[Repair]) -> Market:
     return _blank(market, filled)
 
 
-def _listed(market: Market) -> Bool[np.ndarray, "time symbol"]:
+def _listed(market: MarketData) -> Bool[np.ndarray, "time symbol"]:
     """True from each symbol's first price to its last."""
     seen = market.prices.notna().to_numpy()
     return np.logical_or.accumulate(seen) & np.logical_or.accumulate(seen[::-1])[::-1]
 
 
-def trim_half_days(market: Market, made: list[Repair]) -> Market:
+def trim_half_days(market: MarketData, made: list[Repair]) -> MarketData:
     """Find days that close early, and drop the stray prints after their close."""
     days, slots = market.session.locate(market.times)
     dates, day = np.unique(days, return_inverse=True)
@@ -146,7 +146,7 @@ def trim_half_days(market: Market, made: list[Repair]) -> Market:
     return _blank(market, stray)
 
 
-def count_gaps(market: Market, made: list[Repair]) -> None:
+def count_gaps(market: MarketData, made: list[Repair]) -> None:
     """Report late listings, early ends and missing bars. Nothing is filled in: models skip them."""
     days, slots = market.session.locate(market.times)
     day = np.unique(days, return_inverse=True)[1]

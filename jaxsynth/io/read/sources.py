@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxsynth.errors import DataError, listing
+from jaxsynth.io.read import cells, tables, vendors
+from jaxsynth.io.read.delimited import read_text
+from jaxsynth.io.read.stamps import AmbiguousDates
+from jaxsynth.io.read.tables import Hints, Rows, Table
 from jaxsynth.limits import check_memory
-from jaxsynth.market import cells, tables, vendors
-from jaxsynth.market.delimited import read_text
-from jaxsynth.market.stamps import AmbiguousDates
-from jaxsynth.market.tables import Hints, Rows, Table
 
 _PARQUET = (".parquet", ".pq")
 _ENDING = re.compile(r"(\.(csv|tsv|txt|parquet|pq|gz|bz2|xz|zip|zst|tar))+$", re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""Reading and writing: users' tables in, paths out, and the model file."""
