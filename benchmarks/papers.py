@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxsynth as js
 from benchmarks.setup import ON_CPU, WINDOW, features, first_carry, market, model, reduction, row, timed, torch_device
-from jaxsynth.engine.train import programs
+from jaxsynth.engine.train.loop import programs
 from jaxsynth.hardware import local_mesh
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jaxsynth as js
-from jaxsynth.engine.request import real_window
+from jaxsynth.market.features import real_window
 
 DAY, WINDOW = 390, 150
 ON_CPU = jax.default_backend() == "cpu"

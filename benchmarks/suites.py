@@ -23,7 +23,7 @@ from benchmarks.setup import (
     timed,
     torch_device,
 )
-from jaxsynth.engine.train import programs
+from jaxsynth.engine.train.loop import programs
 from jaxsynth.hardware import local_mesh
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from jaxsynth import models
 from jaxsynth.engine import cache, storage
-from jaxsynth.engine import fit as fitting
 from jaxsynth.engine.model import Model
-from jaxsynth.errors import JaxsynthError, whole_number
+from jaxsynth.engine.train import fit as fitting
+from jaxsynth.errors import JaxsynthError, ModelFileError, whole_number
 from jaxsynth.files import PathLike
+from jaxsynth.io import model_file
 from jaxsynth.io.market import Market, Source, read
 
 
@@ -41,19 +42,29 @@ def fit(
         raise JaxsynthError("resume=True needs the checkpoint= folder to resume from.")
     cache.enable()
     kind = models.find(model)
-    if getattr(kind, "takes_content", False) == (content is None):
+    if getattr(kind.method, "takes_content", False) == (content is None):
         needs = "needs high-frequency data as" if content is None else "takes no"
         raise JaxsynthError(f"{model} {needs} content (--content).")
     market = data if isinstance(data, Market) else read(data)
     if content is not None and market.volumes is not None:
         logging.getLogger("jaxsynth").warning("%s makes prices alone, so the volumes are left out.", model)
         market = replace(market, volumes=None)
-    method = fitting.configure(kind, market, options)
+    method = fitting.configure(kind.method, market, options)
     other = content if content is None or isinstance(content, Market) else read(content)
-    return fitting.fit(method, market, other, whole_number("seed", seed, 0, 2**31 - 1), checkpoint, resume, progress)
+    seed = whole_number("seed", seed, 0, 2**31 - 1)
+    return kind.model(*fitting.fit(method, market, other, seed, checkpoint, resume, progress).parts())
 
 
 def load(path: PathLike) -> Model:
     """Open a saved model. No code in the file is run."""
     cache.enable()
-    return storage.load(Path(path).expanduser())
+    stored = model_file.read(Path(path).expanduser())
+    kind = models.find(stored.name)
+    try:
+        model = kind.model(*storage.restore(kind.method, stored).parts())
+        storage.rehearse(model.planner)
+    except Exception as error:  # A wrong shape is reported by Flax, JAX or NumPy, each with types of its own.
+        cause = str(error) if isinstance(error, JaxsynthError) else f"{type(error).__name__}: {error}"
+        reason = cause.strip().partition("\n")[0][:300]
+        raise ModelFileError(f"{path} does not fit this version's {stored.name}. {reason}") from error
+    return model

@@ -23,7 +23,7 @@ def change(name: str, what: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Reader:
+class ReadOptions:
     """The options of `jaxsynth.read`, as text."""
 
     symbols: Annotated[str | None, typer.Option(help="Keep only these, separated by commas.")] = None
@@ -57,12 +57,12 @@ class Reader:
 
 
 def reading(command: Callable) -> Callable:
-    """Give a command the options of `Reader`, in place of its `reader` argument."""
-    shared = inspect.signature(Reader).parameters
+    """Give a command the options of `ReadOptions`, in place of its `reader` argument."""
+    shared = inspect.signature(ReadOptions).parameters
 
     @wraps(command)
     def joined(**given: Any) -> None:
-        command(reader=Reader(**{name: given.pop(name) for name in shared}), **given)
+        command(reader=ReadOptions(**{name: given.pop(name) for name in shared}), **given)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reader"]
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]

@@ -9,7 +9,7 @@ import typer
 
 import jaxsynth as js
 from jaxsynth import arguments
-from jaxsynth.arguments import Reader, reading
+from jaxsynth.arguments import ReadOptions, reading
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.files import check_writable
 
@@ -97,7 +97,7 @@ def demo(
 def inspect(
     data: Data,
     *,
-    reader: Reader,
+    reader: ReadOptions,
 ) -> None:
     """Show what is read from DATA, and every repair made."""
     market = reader(data, quiet=True)
@@ -123,7 +123,7 @@ def fit(
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
     option: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A model option. Repeatable.")] = None,
     *,
-    reader: Reader,
+    reader: ReadOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Learn a model of DATA. While it trains, it keeps a checkpoint beside the output."""
@@ -132,7 +132,7 @@ def fit(
     market = reader(data)
     if until is not None:
         market = market[: market.count_before(until)]
-    from jaxsynth.engine import checkpoints
+    from jaxsynth.engine.train import checkpoints
 
     checkpoint = output.with_name(output.name + ".checkpoint")
     try:
@@ -165,7 +165,7 @@ def guide(
     tune: Annotated[bool, typer.Option(help="Fit the critic's correlation head to this diffusion.")] = True,
     seed: Seed = 0,
     *,
-    reader: Reader,
+    reader: ReadOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Steer DIFFUSION with the critic of GAN. Only the diffusion's training period of DATA is used."""
@@ -209,7 +209,7 @@ def sample(
     processes: Annotated[int | None, typer.Option(help="With HOST:PORT, the number of processes.")] = None,
     process_id: Annotated[int | None, typer.Option(help="With HOST:PORT, this one's number, from 0.")] = None,
     *,
-    reader: Reader,
+    reader: ReadOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Generate paths from MODEL and write them, in bounded memory."""
@@ -246,7 +246,7 @@ def evaluate(
     ] = None,
     seed: Seed = 0,
     *,
-    reader: Reader,
+    reader: ReadOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Score MODEL beside GARCH and the bootstrap. DATA is split where the model's training ended."""

@@ -20,6 +20,10 @@ class TrainingError(JaxsynthError):
     """Training that cannot produce a usable model."""
 
 
+class NotOfferedError(JaxsynthError, AttributeError):
+    """A call that only another kind of model has. `hasattr` says no to it."""
+
+
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
     """Return `value` as an int, or refuse it by name."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

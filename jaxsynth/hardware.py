@@ -1,6 +1,7 @@
 """What the devices at hand are good at."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Int, PyTree
 from numpy._core._multiarray_umath import __cpu_features__
 
 from jaxsynth.errors import JaxsynthError
@@ -49,9 +51,58 @@ def in_order(function: Callable[[Any], T], items: Iterable[Any], workers: int) -
         pool.shutdown(cancel_futures=True)
 
 
-def local_mesh() -> Mesh:
-    """This process's devices, along one axis over which paths or windows are spread."""
-    return Mesh(np.array(jax.local_devices()), ("path",))
+def each_chunk(
+    work: Callable[[Int[np.ndarray, " path"], slice], None],
+    rows: range,
+    size: int,
+    workers: int,
+    done: Callable[[int], None] | None = None,
+) -> None:
+    """Call `work` on threads with `size` rows at a time, and with their place among `rows`.
+
+    The last chunk repeats its last row, so that only one size is ever compiled. `done` hears of each chunk's rows.
+    """
+
+    def chunk(at: int) -> int:
+        place = slice(at, min(at + size, len(rows)))
+        work(rows.start + np.minimum(np.arange(at, at + size), len(rows) - 1), place)
+        return place.stop - at
+
+    for count in in_order(chunk, range(0, len(rows), size), workers):
+        if done:
+            done(count)
+
+
+def copy_rows(whole: np.ndarray, chunk: Any) -> None:
+    """Fill `whole` from a chunk, without the rows that pad it."""
+    np.copyto(whole, np.asarray(chunk)[: len(whole)])
+
+
+def in_chunks(
+    make: Callable[[Int[np.ndarray, " path"]], PyTree],
+    rows: range,
+    size: int,
+    workers: int,
+    done: Callable[[int], None] | None = None,
+) -> PyTree:
+    """What `make` returns for each chunk, gathered into new arrays with a row for each of `rows`."""
+    gathered: list[PyTree] = []
+    lock = threading.Lock()
+
+    def work(chunk: Int[np.ndarray, " path"], place: slice) -> None:
+        made = make(chunk)
+        with lock:
+            if not gathered:
+                gathered.append(jax.tree.map(lambda x: np.empty((len(rows), *x.shape[1:]), x.dtype), made))
+        jax.tree.map(lambda whole, x: copy_rows(whole[place], x), gathered[0], made)
+
+    each_chunk(work, rows, size, workers, done)
+    return gathered[0]
+
+
+def local_mesh(most: int | None = None) -> Mesh:
+    """This process's devices, along one axis over which paths or windows are shared out."""
+    return Mesh(np.array(jax.local_devices()[:most]), ("path",))
 
 
 def local_range(paths: int) -> range:
@@ -71,6 +122,13 @@ def fast_operands(device: jax.Device) -> tuple[str, ...]:
     if device.platform == "cpu":
         return ("bfloat16",) if __cpu_features__.get("AVX512BF16") else ()
     return ("float16", "bfloat16") if device.platform == "gpu" else ("bfloat16",)
+
+
+def fast_products(device: jax.Device) -> tuple[str, ...]:
+    """How this device's matrix units can round float32 operands for any model, keeping their range."""
+    if device.platform == "gpu":
+        return ("tensorfloat32",)
+    return ("bfloat16",) if device.platform == "tpu" else ()
 
 
 def compiler_options(device: jax.Device) -> dict[str, Any]:

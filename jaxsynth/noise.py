@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 Key = tuple[UInt32[Array, ""], UInt32[Array, ""]]
 
@@ -60,6 +60,11 @@ def box_muller(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array,
     return (radius * mirror * _polynomial(angle * angle, _COSINE), radius * angle * _polynomial(angle * angle, _SINE))
 
 
+def below(bits: UInt32[Array, "..."], count: int) -> Int[Array, "..."]:
+    """Whole numbers from 0 to `count` - 1."""
+    return (bits % np.uint32(count)).astype(jnp.int32)
+
+
 class Noise(NamedTuple):
     """The source of one block's noise, for a batch of paths."""
 
@@ -97,7 +102,8 @@ class Noise(NamedTuple):
         a, b = self._words(stream, prod(shape))
         return a.reshape(*shape, -1), b.reshape(*shape, -1)
 
-    def normals(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
-        """Two arrays of standard normals, shaped as by `bits`."""
-        a, b = lax.optimization_barrier(box_muller(*lax.optimization_barrier(self._words(stream, prod(shape)))))
+    def normals(self, stream: int, shape: Sequence[int], dtype: Any = jnp.float32) -> tuple[Array, Array]:
+        """Two arrays of standard normals, shaped as by `bits`. They are drawn in float32, and rounded to `dtype`."""
+        normals = box_muller(*lax.optimization_barrier(self._words(stream, prod(shape))))
+        a, b = lax.optimization_barrier([z.astype(dtype) for z in normals])
         return a.reshape(*shape, -1), b.reshape(*shape, -1)

@@ -161,7 +161,7 @@ def test_the_critic_judges_alike_from_a_carry_and_from_a_past(market):
         gan = fitted(name)
         method, params, end = gan.method, gan.weights.params, 2080
         real = features(gan, market)
-        carry = method.spread(method.starts(params, real, np.array([end])), np.zeros(1, int))
+        carry = method.for_paths(method.starts(params, real, np.array([end])), np.zeros(1, int))
         past, future = (
             jax.tree.map(lambda x, s=s: x[None, s], real)
             for s in (np.s_[max(end - method.context, 0) : end], np.s_[end : end + bars])

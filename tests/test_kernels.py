@@ -7,9 +7,9 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from jaxsynth.kernels import temporal, texture
 
 from benchmarks.setup import first_carry, with_random_weights
-from jaxsynth.kernels import temporal, texture
 from jaxsynth.models.comets import Comets
 from jaxsynth.models.comets_sv import CometsSV, generator
 from jaxsynth.noise import Noise
@@ -29,7 +29,12 @@ def lively(name):
 def advance_inputs(model, method, paths):
     carries = jax.tree.map(lambda x: x[None], first_carry(model))
     clock = np.arange(method.block, dtype=np.int32)[:, None]
-    return (method.pack(model.weights.params), method.spread(carries, np.zeros(paths, int)), Noise.of(1, paths), clock)
+    return (
+        method.pack(model.weights.params),
+        method.for_paths(carries, np.zeros(paths, int)),
+        Noise.of(1, paths),
+        clock,
+    )
 
 
 def random_texture(assets):

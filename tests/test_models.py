@@ -14,9 +14,9 @@ import jaxsynth as js
 from benchmarks.setup import features
 from jaxsynth.evaluation.datasets import gaussian
 from jaxsynth.market.bars import to_bars
+from jaxsynth.models.baselines.garch import fit_arma, fit_garch
 from jaxsynth.models.comets_sv.generator import convolution_matrix
-from jaxsynth.models.garch import fit_arma, fit_garch
-from jaxsynth.models.memory import cut, remember, update
+from jaxsynth.models.volatility.memory import cut, remember, update
 from tests.conftest import GANS, fitted
 from tests.test_kernels import lively
 

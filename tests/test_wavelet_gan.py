@@ -12,9 +12,9 @@ import jaxsynth as js
 from jaxsynth.evaluation.datasets import stress
 from jaxsynth.evaluation.extrapolation import forecast_table
 from jaxsynth.models import Layout, WaveletGAN
-from jaxsynth.models.convolution import plain, tiled
+from jaxsynth.models.nn.convolution import plain, tiled
 from jaxsynth.models.wavelet_gan import Discriminator
-from jaxsynth.models.wavelet_gan.spread import score
+from jaxsynth.models.wavelet_gan.head import score
 from jaxsynth.models.wavelet_gan.targets import detrended, reweighted, scale_factor
 from tests.conftest import fitted
 

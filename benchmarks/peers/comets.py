@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
 from benchmarks.peers.pipeline import tensors
-from jaxsynth.models.layers import TimeEmbedding
+from jaxsynth.models.nn.layers import TimeEmbedding
 
 LAYOUTS = ("conv1d", "channels-last", "matmul")
 """conv1d is how the authors wrote it. channels-last suits oneDNN and cuDNN, and matmul is jaxsynth's form."""

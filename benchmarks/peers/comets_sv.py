@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from benchmarks.peers.pipeline import tensors
 from jaxsynth.models.comets_sv.generator import MEAN_SIZE
-from jaxsynth.models.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
+from jaxsynth.models.volatility.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
 
 LAYOUTS = ("paths-last",)
 

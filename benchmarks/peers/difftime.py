@@ -12,7 +12,7 @@ from benchmarks.peers.pipeline import tensors
 from jaxsynth import diffusion
 from jaxsynth.models.difftime.colour import cosines
 from jaxsynth.models.difftime.denoiser import level_table, position_table
-from jaxsynth.models.layers import TimeEmbedding
+from jaxsynth.models.nn.layers import TimeEmbedding
 
 ATTENTIONS = ("fused", "matmul")
 

@@ -1,1 +1,1 @@
-"""Written once for all models: training, rollout, chunking, devices and storage."""
+"""Training and sampling for any model that keeps the protocol. Nothing here names a model."""

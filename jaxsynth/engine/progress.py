@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
@@ -9,11 +10,21 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from jaxsynth import hardware
 
 
+class Bar(NamedTuple):
+    advance: Callable[[int], None]
+    """Takes how many more are done."""
+    reach: Callable[[int], None]
+    """Takes how many are done so far."""
+
+
 @contextmanager
-def progress_bar(task: str, total: int, show: bool, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the number done so far. The bar names the device and the time left."""
+def progress_bar(task: str, total: int, show: bool, done: int = 0) -> Iterator[Bar]:
+    """A bar that names the device and the time left."""
+    if not show:
+        yield Bar(lambda _: None, lambda _: None)
+        return
     columns = [TextColumn("{task.description}"), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()]
     columns += [TextColumn("left"), TimeRemainingColumn()]
-    with Progress(*columns, console=Console(stderr=True), disable=not show, speed_estimate_period=300) as bar:
-        row = bar.add_task(f"{task} on {hardware.describe()}", total=total, completed=done)
-        yield lambda count: bar.update(row, completed=count)
+    with Progress(*columns, console=Console(stderr=True), speed_estimate_period=300) as shown:
+        row = shown.add_task(f"{task} on {hardware.describe()}", total=total, completed=done)
+        yield Bar(lambda count: shown.advance(row, count), lambda count: shown.update(row, completed=count))

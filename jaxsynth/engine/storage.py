@@ -1,98 +1,67 @@
-"""The model file: a NumPy archive of plain arrays and one JSON header. Opening it runs no code."""
-
-import json
-import zipfile
-import zlib
-from dataclasses import asdict
-from typing import Any
+"""A fitted model to its file and back: upgraded to the present revision, and checked before it is used."""
 
 import jax
 import numpy as np
-import pandas as pd
-from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxsynth import __version__, models
-from jaxsynth.engine.model import Model
-from jaxsynth.engine.overnight import Overnight
-from jaxsynth.engine.rollout import Weights
-from jaxsynth.errors import JaxsynthError, ModelFileError
-from jaxsynth.files import PathLike, atomic
-from jaxsynth.io.market import Market
-from jaxsynth.market.features import Scaling
-from jaxsynth.market.session import Session
-
-FORMAT_VERSION = 1
-
-
-def save(model: Model, path: PathLike, overwrite: bool) -> None:
-    history, weights = model.history, model.weights
-
-    def bars(times: Any) -> np.ndarray:
-        """Times as trading day and slot, which no time-zone database can change."""
-        return np.stack(model.session.locate(pd.Index(times, dtype=history.times.dtype)))
-
-    header = {
-        "format": FORMAT_VERSION,
-        "written_by": f"jaxsynth {__version__}",
-        "model": model.name,
-        "options": model.method.options(),
-        "symbols": model.symbols,
-        "priced": history.priced,
-        "session": asdict(model.session),
-        "excluded": [symbol for _, symbol in history.excluded],
-        "log": model.log.reset_index().to_dict("list"),
-    }
-    tree = {
-        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-        "params": weights.params,
-        "scaling": weights.scaling._asdict(),
-        "overnight": weights.overnight._asdict() if weights.overnight else None,
-        "prices": history.prices.to_numpy(),
-        "volumes": None if history.volumes is None else history.volumes.to_numpy(),
-        "times": bars(history.times),
-        "excluded": bars([time for time, _ in history.excluded]),
-        "training_range": bars(model.training_range),
-        "historical_drift": model.historical_drift,
-    }
-    # Flax puts "/" in some of its own names.
-    arrays: Any = {name: x for name, x in flatten_dict(tree, sep=":").items() if x is not None}
-    with atomic(path, overwrite) as scratch, scratch.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+from jaxsynth import hardware, records
+from jaxsynth.engine.fitted import Fitted, Weights
+from jaxsynth.engine.sample import rollout
+from jaxsynth.engine.sample.beginnings import traced_begin
+from jaxsynth.engine.sample.planner import Planner
+from jaxsynth.engine.stages.pipeline import Schedule, Terms
+from jaxsynth.errors import ModelFileError, listing
+from jaxsynth.files import PathLike
+from jaxsynth.io import model_file
+from jaxsynth.io.model_file import Stored
+from jaxsynth.market.features import Block
+from jaxsynth.noise import Noise
+from jaxsynth.protocol import Adversarial, Layout, Method, Saved
 
 
-def load(path: PathLike) -> Model:
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["format"] > FORMAT_VERSION:
-                raise ModelFileError(
-                    f"{path} has format {header['format']}, from {header.get('written_by')}. This version reads "
-                    f"formats up to {FORMAT_VERSION}: upgrade jaxsynth."
-                )
-            return _rebuild(header, unflatten_dict(dict(archive), sep=":"), str(path))
-    except FileNotFoundError:
-        raise FileNotFoundError(f"No such file: {path}") from None
-    except JaxsynthError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError):
-        raise ModelFileError(f"{path} is not a jaxsynth model, or is damaged or incomplete.") from None
+def save(fitted: Fitted, path: PathLike, overwrite: bool) -> None:
+    method, rest = fitted.method, (fitted.history, fitted.training_range, fitted.historical_drift, fitted.log)
+    stored = Stored(method.name, method.revision, method.options(), records.as_dicts(fitted.weights), *rest)
+    model_file.write(stored, path, overwrite)
 
 
-def _rebuild(header: dict[str, Any], tree: dict[str, Any], path: str) -> Model:
-    stored = header["session"]
-    session = Session(**{**stored, "offsets": tuple(stored["offsets"]), "weekdays": tuple(stored["weekdays"])})
-    times, symbols = session.times(*tree["times"]), pd.Index(header["symbols"], name="symbol")
-    history = Market(
-        pd.DataFrame(tree["prices"], times, symbols),
-        pd.DataFrame(tree["volumes"], times, symbols) if "volumes" in tree else None,
-        session,
-        excluded=tuple(zip(session.times(*tree["excluded"]), header["excluded"], strict=True)),
-        source=f"the history in {path}",
-        priced=header["priced"],
+@hardware.in_32_bits
+def restore(kind: type[Method], stored: Stored) -> Fitted:
+    layout = Layout.of(stored.history)
+    saved = kind.upgraded(Saved(stored.revision, layout, stored.options, stored.weights["params"]))
+    method = kind.with_saved_options(saved)
+    weights = jax.device_put({**stored.weights, "params": saved.params})
+    weights = records.restored(
+        Weights, {**weights, "params": method.restored(weights["params"])}, layout.sizes, "weights"
     )
-    method = models.find(header["model"])(models.Layout.of(history), **header["options"])
-    overnight = Overnight(**tree["overnight"]) if "overnight" in tree else None
-    weights = jax.device_put(Weights(tree.get("params", {}), Scaling(**tree["scaling"]), overnight))
-    first, last = session.times(*tree["training_range"])
-    log = pd.DataFrame(header["log"]).set_index("step")
-    return Model(method, weights, history, (first, last), tree["historical_drift"], log)
+    scaled = tuple(name for name, scale in weights.scaling._asdict().items() if scale is not None)
+    if scaled != layout.channels:
+        raise ModelFileError(f"It scales {listing(scaled)}, and its history has {listing(layout.channels)}.")
+    if (weights.overnight is not None) != stored.history.session.has_nights:
+        raise ModelFileError("Its overnight moves do not go with its session.")
+    if stored.historical_drift.shape != (layout.assets,):
+        raise ModelFileError(f"It has {stored.historical_drift.size} drifts for {layout.assets} symbols.")
+    return Fitted(method, weights, stored.history, stored.training_range, stored.historical_drift, stored.log)
+
+
+@hardware.in_32_bits
+def rehearse(planner: Planner) -> None:
+    """Trace one block, and the critic if there is one, without compiling them.
+
+    Flax then checks the shape of every network weight, as annotations do for the rest. This also covers a method whose
+    parameters are plain dicts. The first sampling call uses the trace again.
+    """
+    fitted, method = planner.fitted, planner.fitted.method
+    paths = planner.devices.chunk_size(method, 1, 0)
+
+    def trial(packed: Weights, noise: Noise, clock: jax.Array) -> None:
+        beginnings = traced_begin(method, packed, planner.own_origins)
+        state = rollout.first_state(method, beginnings, np.zeros(paths, np.int32))
+        made = rollout.next_bars(method, fitted.fields, packed, state, noise, Schedule(clock, clock), Terms())[1]
+        if made["prices"].shape != (method.block, method.layout.assets, paths):
+            raise ModelFileError(f"It makes blocks of shape {made['prices'].shape[:2]}.")
+        if isinstance(method, Adversarial) and (params := method.for_judging(fitted.weights.params)) is not None:
+            bars = jax.numpy.zeros((method.judged_lengths[0], method.layout.assets, paths))
+            future: Block = method.layout.block(bars, bars)
+            method.judge(params, state.carry, future, jax.numpy.zeros((len(bars), 1), np.int32))
+
+    jax.eval_shape(trial, planner.plain.weights, Noise.of(0, paths), np.zeros((method.block, 1), np.int32))

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxsynth.api import fit
 from jaxsynth.engine.model import Model
 from jaxsynth.engine.progress import progress_bar
-from jaxsynth.engine.request import conform
+from jaxsynth.engine.sample.origins import conform
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.evaluation import copying, forecasts, free_running
 from jaxsynth.evaluation.free_running import Measured
@@ -19,7 +19,6 @@ from jaxsynth.evaluation.scores import LATER, REAL, Evidence
 from jaxsynth.io.market import Market, Source, read
 from jaxsynth.io.paths import Paths
 from jaxsynth.market.bars import Bars, to_bars
-from jaxsynth.market.session import weekday
 from jaxsynth.stats.facts import Stretch, stretch_bars
 
 Subject = Model | Paths
@@ -93,6 +92,7 @@ class _Trial:
                 origins=self.origins(self.starts),
                 seed=self.seed,
                 distributed=False,
+                progress=False,
             )
             groups = (chunk[first : first + each] for chunk in chunks for first in range(0, len(chunk), each))
             for start, skip, paths in zip(self.starts, skips, groups, strict=True):
@@ -110,18 +110,14 @@ class _Trial:
         return free_running.measure(stretches(), each * len(self.starts), self.day)
 
     def _opens(self, times: pd.Index) -> np.ndarray:
-        session = self.train.session
-        days, slots = session.locate(times)
-        dates = np.unique(days)
-        # The day before the first is taken to be the usual one.
-        before = next(dates[0] - back for back in range(1, 8) if weekday(dates[0] - back) in session.weekdays)
-        return session.grid(np.append(before, dates), self.day + int(slots[0]), len(times)).opens
+        days, slots = self.train.session.locate(times)
+        return self.train.session.grid(np.unique(days), int(slots[0]), len(times)).opens
 
     def given(self, paths: Paths) -> Measured:
         """Paths from elsewhere. Undated ones are taken to follow the training data."""
         session, times = self.train.session, paths.timelines[0]
         if not isinstance(times, pd.DatetimeIndex) or not session.dated:
-            times = session.following(self.train.times[-1:], len(times))[0].times
+            times = session.following(self.train.times[-1:], len(times))[0]
         times = session.label(times) if session.dated else times
         slots = session.locate(times)[1]
         if len(paths.timelines) > 1 or (slots < 0).any() or (np.diff(slots) % self.day != 1 % self.day).any():
@@ -145,7 +141,14 @@ class _Trial:
             return pd.DataFrame()
         origins, draws = self.origins(starts), forecasts.DRAWS
         chunks = model.stream(
-            draws, chunk=draws, steps=length, history=self.history, origins=origins, seed=self.seed, distributed=False
+            draws,
+            chunk=draws,
+            steps=length,
+            history=self.history,
+            origins=origins,
+            seed=self.seed,
+            distributed=False,
+            progress=False,
         )
         scores = []
         for start, paths in zip(starts, chunks, strict=True):
@@ -184,7 +187,7 @@ def _periods(
     if first is not None:
         train = conform(train, first.history)
     train = train if isinstance(train, Market) else read(train)
-    if not train.priced:
+    if "values" in train.channels:
         raise DataError("The scorecard is for prices. For plain values, use jaxsynth.evaluation.timegan.")
     test = conform(test, train)
     for name, model in models.items():
@@ -230,9 +233,9 @@ def evaluate(
     trial = _Trial(train, test, length, whole_number("paths", paths), seed)
 
     everyone, measured, scores, fans = dict(named), {}, {}, {}
-    with progress_bar("Evaluating", len({*named, *BASELINES}) + 1, progress) as report:
+    with progress_bar("Evaluating", len({*named, *BASELINES}) + 1, progress) as bar:
         everyone |= {name: fit(train, name) for name in BASELINES if name not in named}
-        for done, (name, subject) in enumerate(everyone.items()):
+        for name, subject in everyone.items():
             if isinstance(subject, Model):
                 measured[name], scores[name] = trial.run_freely(subject), trial.forecast(subject)
             else:
@@ -244,7 +247,7 @@ def evaluate(
                     if isinstance(subject, Paths)
                     else subject.sample(64, steps=steps, history=train, seed=seed, distributed=False)
                 )
-            report(done + 1)
+            bar.advance(1)
         later = to_bars(test)
         measured[LATER] = trial.real(later, min(length, len(later.slots) - 1))
         sources = [[e.returns for e in m.examples] for name, m in measured.items() if name != LATER]
@@ -253,7 +256,7 @@ def evaluate(
         distances = {
             n: free_running.distances(m, real, isinstance(everyone.get(n), Model)) for n, m in measured.items()
         }
-        report(len(everyone) + 1)
+        bar.advance(1)
     logs = {name: subject.log for name, subject in named.items() if isinstance(subject, Model)}
     nearest_by_name = dict(zip(measured, nearest, strict=True))
     return Scorecard(

@@ -8,10 +8,11 @@ from jaxtyping import Float
 from scipy.stats import norm
 
 from jaxsynth.engine.model import Model
-from jaxsynth.engine.request import conform, real_window
+from jaxsynth.engine.sample.origins import conform
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
 from jaxsynth.hardware import in_32_bits
 from jaxsynth.io.market import Market, Source
+from jaxsynth.market.features import real_window
 from jaxsynth.models.wavelet_gan import WaveletGAN
 from jaxsynth.models.wavelet_gan.targets import reweighted, scale_factor
 from jaxsynth.stats.series import crps, mean
@@ -83,7 +84,9 @@ def forecast_table(
     features = real._replace(series=model.weights.scaling.encode(*real))
     inputs = features, method.forecaster.cut(features).memory, later, jax.random.key(seed), _DRAWS
     estimates, made, _ = method.forecasts(model.weights.params, *inputs)
-    units = _examples(1e4 * np.asarray(model.weights.scaling.scale)[real.slots], later, window - horizon, horizon)
+    units = _examples(
+        1e4 * np.asarray(model.weights.scaling.returns.size)[real.slots], later, window - horizon, horizon
+    )
     examples = _examples(returns, later, max(candles, *_TRAILING), horizon)
     usable = np.isfinite(examples[-horizon:]).any(0) & np.isfinite(examples[-horizon - window : -horizon]).any(0)
     estimates = (np.reshape(estimates, units.shape) * units)[:, usable]

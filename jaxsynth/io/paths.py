@@ -82,7 +82,7 @@ class Paths(PathData):
         """Write the long table as Parquet or CSV, or the arrays as Zarr, by the name's ending."""
         from jaxsynth.io.write import write
 
-        write(lambda first, last: [self], len(self), self.prices[0].size, path, {}, overwrite, part=len(self))
+        write(lambda rows: [self], len(self), self.prices[0].size, path, {}, overwrite, part=len(self))
 
     def plot(self, real: MarketData | None = None, symbols: Sequence[str] | None = None) -> "Figure":
         """Fans of a few symbols' prices above one path's volumes, beside the `real` bars before and during them."""

@@ -46,7 +46,7 @@ def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: boo
 
 
 def write(
-    chunks: Callable[[int, int], Iterable[PathData]],
+    chunks: Callable[[range], Iterable[PathData]],
     total: int,
     rows_per_path: int,
     path: PathLike,
@@ -55,7 +55,7 @@ def write(
     resume: bool = False,
     part: int | None = None,
 ) -> Path:
-    """Write `total` paths, of which `chunks(first, last)` makes a range, `part` paths to a part.
+    """Write `total` paths, of which `chunks` makes any range, `part` paths to a part.
 
     `identity` is what a resumed job must share with the one before.
     """
@@ -78,13 +78,13 @@ def write(
                 "Write fewer paths, or reduce them on the device with Model.map."
             )
         for first in (first for first in range(0, total, part) if first not in done):
-            last = min(first + part, total)
+            paths = chunks(range(first, min(first + part, total)))
             with atomic(finished / f"part-{first:010d}{ending}", False) as scratch:
                 if ending == ".zarr":
-                    _fill(store, chunks(first, last), first, total)
+                    _fill(store, paths, first, total)
                     scratch.touch()
                 else:
-                    formats.write_table(chunks(first, last), scratch, ending == ".csv")
+                    formats.write_table(paths, scratch, ending == ".csv")
     except BaseException:
         if not any(finished.glob("part-*")):
             shutil.rmtree(work)

@@ -1,11 +1,13 @@
-"""A market as returns on its session's full grid, with overnight moves kept apart."""
+"""A market of prices as returns on its session's full grid, with overnight moves kept apart."""
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxsynth.market.market import MarketData
+from jaxsynth.market.session import Grid
 
 _LONGEST_GAP_DAYS = 15
 
@@ -26,26 +28,37 @@ class Bars(NamedTuple):
     @property
     def days(self) -> Int[np.ndarray, " time"]:
         """Each bar's trading day, from 0."""
-        return np.cumsum(self.slots == 0) - (self.slots[0] == 0)
+        return days_of(self.slots)
+
+
+def days_of(slots: Int[np.ndarray, " time"]) -> Int[np.ndarray, " time"]:
+    """The trading day of each of some consecutive bars, from 0."""
+    return np.cumsum(slots == 0) - (slots[0] == 0)
+
+
+def on_grid(market: MarketData) -> tuple[Grid, Int[np.ndarray, " row"]]:
+    """Every regular bar of the days that have data, and where each of the market's rows lies among them."""
+    session = market.session
+    days, slots = session.locate(market.times)
+    dates, day = np.unique(days, return_inverse=True)
+    rows = day * session.bars_per_day + slots - slots[0]
+    return session.grid(dates, int(slots[0]), int(rows[-1]) + 1), rows
+
+
+def placed(table: pd.DataFrame, rows: Int[np.ndarray, " row"]) -> Float[np.ndarray, "time asset"]:
+    """A table's rows at their places on the grid, with NaN between them."""
+    values = np.full((rows[-1] + 1, table.shape[1]), np.nan, np.float32)
+    values[rows] = table.to_numpy()
+    return values
 
 
 def to_bars(market: MarketData) -> Bars:
     session = market.session
     size = session.bars_per_day
-    days, slots = session.locate(market.times)
-    dates, day = np.unique(days, return_inverse=True)
-    rows = day * size + slots - slots[0]
-    grid = session.grid(dates, int(slots[0]), int(rows[-1]) + 1)
+    (grid, rows), days = on_grid(market), session.locate(market.times)[0]
     night = np.cumsum(grid.opens)
     returns = np.full((len(night), len(market.symbols)), np.nan, np.float32)
     overnight = np.full((night[-1], len(market.symbols)), np.nan, np.float32)
-    if not market.priced:
-        # Plain values take the place of volumes, which every model treats as levels. Their returns are
-        # unrelated noise that is never shown, so that no model needs a case for having none.
-        values = returns.copy()
-        values[rows] = market.prices.to_numpy()
-        returns[rows] = np.random.default_rng(0).standard_normal(market.prices.shape, np.float32)
-        return Bars(returns, values, overnight, grid.slots, grid.opens, rows)
     for column, symbol in enumerate(market.symbols):
         prices = market.prices[symbol].to_numpy()
         seen = np.flatnonzero(np.isfinite(prices))
@@ -59,8 +72,5 @@ def to_bars(market: MarketData) -> Bars:
         # A symbol that misses the opening bar carries its overnight move in its first print.
         gaps = (nights == 1) & (grid.slots[at[1:]] <= size // 10)
         overnight[night[at[1:]][gaps] - 1, column] = moves[gaps]
-    volumes = None
-    if market.volumes is not None:
-        volumes = np.full_like(returns, np.nan)
-        volumes[rows] = market.volumes.to_numpy()
+    volumes = None if market.volumes is None else placed(market.volumes, rows)
     return Bars(returns, volumes, overnight, grid.slots, grid.opens, rows)

@@ -42,6 +42,11 @@ class MarketData:
         return list(self.prices.columns)
 
     @property
+    def channels(self) -> tuple[str, ...]:
+        """What a model learns from: returns and perhaps volumes, or plain values."""
+        return ("returns", *["volumes"] * (self.volumes is not None)) if self.priced else ("values",)
+
+    @property
     def times(self) -> pd.Index:
         return self.prices.index
 
@@ -67,19 +72,38 @@ class MarketData:
         volumes = None if self.volumes is None else self.volumes[symbols]
         return replace(self, prices=self.prices[symbols], volumes=volumes)
 
+    def as_times(self, times: Sequence[Any] | pd.Index) -> pd.Index:
+        """Times in any usual form, on this market's clock and rounded up to a second; or row numbers, if undated."""
+
+        def read(time: Any) -> Any:
+            try:
+                if not self.session.dated:
+                    return int(time)
+                if isinstance(time, int | float | np.number) or pd.isna(stamp := pd.Timestamp(time)):
+                    raise ValueError
+            except (TypeError, ValueError):
+                form = "a time such as 2018-04-10 or '2018-04-10 12:00'" if self.session.dated else "a row number"
+                raise DataError(f"Cannot read {time!r} as {form}.") from None
+            return stamp
+
+        def labelled(stamps: Any) -> pd.DatetimeIndex:
+            index = self.session.label(pd.DatetimeIndex(stamps))
+            # Rounding in UTC, since an hour that the clocks repeat cannot be rounded in its own zone.
+            whole = index.ceil("s") if index.tz is None else index.tz_convert("UTC").ceil("s").tz_convert(index.tz)
+            return whole.as_unit("us")
+
+        if self.session.dated and isinstance(times, pd.DatetimeIndex) and not times.hasnans:
+            return labelled(times)
+        found = [read(time) for time in times]
+        if not self.session.dated:
+            return pd.Index(found, np.int64)
+        if len({stamp.tzinfo for stamp in found}) > 1:
+            found = [labelled([stamp])[0] for stamp in found]
+        return labelled(found)
+
     def count_before(self, time: Any) -> int:
         """The number of bars before a time, or before a row number in undated data."""
-        try:
-            if self.session.dated:
-                if isinstance(time, int | float | np.number) or pd.isna(pd.Timestamp(time)):
-                    raise ValueError
-                time = self.session.label(pd.DatetimeIndex([pd.Timestamp(time)]))[0]
-            else:
-                time = int(time)
-        except (TypeError, ValueError):
-            form = "a time such as 2018-04-10 or '2018-04-10 12:00'" if self.session.dated else "a row number"
-            raise DataError(f"Cannot read {time!r} as {form}.") from None
-        return int(self.times.searchsorted(time.ceil("s").as_unit("us") if self.session.dated else time))
+        return int(self.times.searchsorted(self.as_times([time]))[0])
 
     def split(self, at: Any) -> tuple[Self, Self]:
         """The bars before a time, and the rest. A fraction splits at the nearest start of a day."""

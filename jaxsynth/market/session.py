@@ -1,6 +1,7 @@
 """When a market trades: its bars, its days, and the times that come next."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,12 @@ DAY = 86_400
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
-class Timeline(NamedTuple):
+class Grid(NamedTuple):
     """Consecutive bars of a session."""
 
-    times: pd.Index
-    slots: Int[np.ndarray, " time"]
+    slots: Int[np.ndarray, "time *origin"]
     """Each bar's place in its trading day, from 0."""
-    opens: Bool[np.ndarray, " time"]
+    opens: Bool[np.ndarray, "time *origin"]
     """True for an intraday bar that follows a closure, and so carries the overnight move."""
 
 
@@ -127,11 +127,17 @@ class Session:
         times = pd.DatetimeIndex(wall.astype("datetime64[s]"), name="timestamp").as_unit("us")
         return self.label(Session(tz=self.zone).label(times) if self.zone else times)
 
-    def grid(self, days: Int[np.ndarray, " day"], first: int, count: int) -> Timeline:
-        """`count` bars of the given trading days, from slot `first` of the first one."""
+    def opens(
+        self, before: Int[np.ndarray, "*bar"], days: Int[np.ndarray, "*bar"], slots: Int[np.ndarray, "*bar"]
+    ) -> Bool[np.ndarray, "*bar"]:
+        """Which bars follow a closure, given their trading days and the trading day before each of those."""
+        return self.intraday & (slots == 0) & ((days - before) * DAY - self.offsets[-1] > self.bar)
+
+    def grid(self, days: Int[np.ndarray, " day"], first: int, count: int) -> Grid:
+        """`count` bars of the given trading days, from slot `first` of the first. That one follows its usual eve."""
         day, slots = np.divmod(np.arange(first, first + count), self.bars_per_day)
-        closed = np.diff(days, prepend=days[0] - 1) * DAY - self.offsets[-1] > self.bar
-        return Timeline(self.times(days[day], slots), slots, self.intraday & closed[day] & (slots == 0))
+        eve = next(days[0] - back for back in range(1, 8) if weekday(days[0] - back) in self.weekdays)
+        return Grid(slots, self.opens(np.append(eve, days)[day], days[day], slots))
 
     def days_after(self, day: int, count: int) -> Int[np.ndarray, " count"]:
         """The next trading days, without the calendar's holidays."""
@@ -142,16 +148,11 @@ class Session:
             keep &= np.isin(days, seconds(exchange(self.calendar, day, int(days[-1])).sessions) // DAY)
         return days[keep][:count]
 
-    def following(self, last: pd.Index, steps: int) -> list[Timeline]:
+    def following(self, last: pd.Index, steps: int) -> "Timelines":
         """The `steps` bars after each of some bars."""
         days, slots = self.locate(last)
-        count = steps // self.bars_per_day + 1
-        ahead = self.days_after(int(days.min()), int(np.ptp(days)) + count)
-        starts = np.searchsorted(ahead, days, "right")
-        return [
-            self.grid(np.append(day, ahead[start : start + count]), int(slot) + 1, steps)
-            for day, slot, start in zip(days, slots, starts, strict=True)
-        ]
+        ahead = self.days_after(int(days.min()), int(np.ptp(days)) + steps // self.bars_per_day + 1)
+        return Timelines(self, days, slots, ahead, steps)
 
     def steps_to_close(self, last: pd.Index, days: int) -> Int[np.ndarray, " origin"]:
         """Bars from each of some bars to the `days`-th coming close."""
@@ -173,3 +174,52 @@ class Session:
 
 
 _UNITS = ((3600, "hour"), (60, "minute"), (1, "second"))
+
+
+@dataclass(frozen=True, eq=False)
+class Timelines(Sequence[pd.Index]):
+    """The bars that follow each of some origins. Nothing is worked out until it is asked for, so origins cost little.
+
+    As a sequence, it holds each origin's times. Bars count from 0.
+    """
+
+    session: Session
+    last_days: Int[np.ndarray, " origin"]
+    last_slots: Int[np.ndarray, " origin"]
+    """The day and slot of the bar before each origin's first."""
+    ahead: Int[np.ndarray, " day"]
+    """The trading days that follow the earliest of those."""
+    steps: int
+    _times: dict[int, pd.Index] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.last_days)
+
+    def __getitem__(self, origin: int) -> pd.Index:  # type: ignore[override]
+        if origin not in self._times:
+            self._times[origin] = self.times(np.arange(self.steps), np.array([origin]))
+        return self._times[origin]
+
+    def _days(self, later: Int[np.ndarray, "*time origin"], origins: Int[np.ndarray, " origin"]) -> np.ndarray:
+        """The trading days so many after each origin's own, which may be a holiday."""
+        own = self.last_days[origins]
+        coming = self.ahead.take(np.searchsorted(self.ahead, own, "right") + later - 1, mode="clip")
+        return np.where(later > 0, coming, own)
+
+    def _places(self, bars: Int[np.ndarray, " time"], origins: Int[np.ndarray, " origin"]) -> tuple[Any, Any]:
+        """How many days after its origin's each bar lies, and its slot."""
+        return np.divmod(self.last_slots[origins] + 1 + bars[:, None], self.session.bars_per_day)
+
+    def times(self, bars: Int[np.ndarray, " time"], origins: Int[np.ndarray, " origin"]) -> pd.Index:
+        """Bar by bar, and within each bar origin by origin."""
+        later, slots = self._places(bars, origins)
+        return self.session.times(self._days(later, origins).ravel(), slots.ravel())
+
+    def grid(self, bars: Int[np.ndarray, " time"], origins: Int[np.ndarray, " origin"]) -> Grid:
+        """With a column for each origin. Past `steps` the slots go on, and nothing is an open."""
+        later, slots = self._places(bars, origins)
+        opens = np.zeros(slots.shape, bool)
+        bar, column = np.nonzero((slots == 0) & (bars < self.steps)[:, None])
+        before, days = (self._days(later[bar, column] - back, origins[column]) for back in (1, 0))
+        opens[bar, column] = self.session.opens(before, days, slots[bar, column])
+        return Grid(slots, opens)

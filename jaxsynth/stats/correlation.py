@@ -1,8 +1,10 @@
 """Correlation matrices."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 def standardised(x: Float[Array, "*batch time series"], floor: float) -> Float[Array, "*batch time series"]:
@@ -44,6 +46,15 @@ def mixing(correlation: Float[np.ndarray, "series series"]) -> Float[np.ndarray,
     values, vectors = np.linalg.eigh(matrix)
     factor = np.linalg.cholesky((vectors * np.maximum(values, 1e-4)) @ vectors.T)
     return (factor / np.linalg.norm(factor, axis=1, keepdims=True)).astype(np.float32)
+
+
+def betas(covariance: Any, moved: Int[np.ndarray, " moved"]) -> Any:
+    """Every series' expected move, for a unit move in each of some series while the rest of those hold still.
+
+    From (..., series, series) to (..., series, moved), in NumPy or in JAX.
+    """
+    rows = covariance[..., moved, :]
+    return covariance.__array_namespace__().linalg.solve(rows[..., moved], rows).swapaxes(-1, -2)
 
 
 def matrix_power(matrix: Float[np.ndarray, "series series"], power: float, least: float) -> np.ndarray:

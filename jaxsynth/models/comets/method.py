@@ -13,12 +13,44 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands, is_hopper
-from jaxsynth.market.features import Block, Features, Scaling, Series
+from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
 from jaxsynth.models.comets.networks import Critic, Generator, widened
-from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
-from jaxsynth.models.windows import Starts, choose_starts, default_span, draw, spaced
+from jaxsynth.models.nn.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
 from jaxsynth.stats.correlation import pearson, upper
+
+
+class Params(NamedTuple):
+    generator: PyTree | None
+    """The Flax module's parameters."""
+    critic: PyTree | None
+    """Its variables, with the spectral norms."""
+    drift: Float[Array, " asset"] | None
+    """The mean of the generator's returns, which `advance` takes out of what it shows."""
+    kernel: Any | None = None
+    """The temporal blocks as the fused kernels read them. Only `pack` sets it."""
+
+
+class Past(NamedTuple):
+    """A ring of the latest bars, so that a block overwrites the oldest ones and copies nothing else."""
+
+    bars: Float[Array, "time *path channel"]
+    oldest: Int[Array, "1 *path 1"]
+    """The row of the oldest bar. All the paths of a batch have the same."""
+
+    def rows(self, bars: Int[np.ndarray, " bar"]) -> Int[Array, " bar"]:
+        """Where some bars lie, counting from the oldest."""
+        return (self.oldest[0, 0, 0] + bars) % len(self.bars)
+
+    def in_order(self) -> Float[Array, "time path channel"]:
+        return self.bars[self.rows(np.arange(len(self.bars)))]
+
+    def then(self, future: Float[Array, "future path channel"]) -> "Past":
+        future = future[-len(self.bars) :].astype(self.bars.dtype)
+        rows = self.rows(np.arange(len(future)))
+        bars = self.bars.at[rows].set(future, unique_indices=True, mode="promise_in_bounds")
+        return Past(bars, (self.oldest + len(future)) % len(self.bars))
 
 
 class Data(NamedTuple):
@@ -34,18 +66,21 @@ class State(NamedTuple):
     critic_optimiser: optax.OptState
 
 
-def _kernels() -> Any:
+def _kernel() -> Any:
     """Pallas is slow to import, and only a Hopper GPU needs it."""
-    from jaxsynth.kernels import temporal
+    from jaxsynth.models.comets import kernel
 
-    return temporal
+    return kernel
 
 
 @dataclass(frozen=True)
-class Comets(Trained):
+class Comets(Adversarial):
     """One step is `critic_updates` updates of the critic, then `generator_updates` of the generator."""
 
     name = "comets"
+    revision = 2
+    record = Params
+    takes_values = True
     contagion = False
     path_axis = 1
     validate_every = 20
@@ -73,9 +108,15 @@ class Comets(Trained):
     def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(("past", "future"), default_span(layout), strict=True))
 
+    @classmethod
+    def upgrade(cls, saved: Saved) -> Saved:
+        """Revision 1 gave plain values a drift that it never used."""
+        unused = ["drift"] if saved.layout.values else []
+        return saved._replace(params={name: x for name, x in saved.params.items() if name not in unused})
+
     @property
-    def features(self) -> Features:
-        return "range" if self.layout.priced else "standard"
+    def features(self) -> Transform:
+        return "standard" if self.layout.values else "range"
 
     @property
     def block(self) -> int:
@@ -108,12 +149,12 @@ class Comets(Trained):
         return Critic(self.layout, self.alpha, self.dropout)
 
     def _channels(self, series: Series) -> Float[Array, "*batch time channel"]:
-        return jnp.concatenate([x for x in series[not self.layout.priced :] if x is not None], -1)
+        return jnp.concatenate(jax.tree.leaves(series), -1)
 
     @property
     def _width(self) -> int:
         """The channels that `advance` works with. The 16-bit backends pad them to whole vectors."""
-        channels = self.layout.assets * (1 + (self.layout.volumes and self.layout.priced))
+        channels = self.layout.assets * len(self.layout.channels)
         multiple = {"float32": 1, "fused": 64}.get(self.backend, 16)
         return -(-channels // multiple) * multiple
 
@@ -122,8 +163,7 @@ class Comets(Trained):
 
     def prepare(self, real: Window) -> Data:
         sequence = self.layout.bars_per_day if self.layout.sequences else None
-        observed = np.isfinite(real.series.returns).sum(1) > 0
-        return Data(real, choose_starts(observed, self.past, self.future, sequence))
+        return Data(real, choose_starts(real.series.observed.any(1), self.past, self.future, sequence))
 
     def _windows(self, data: Data, starts: Array) -> Window:
         return data.real.take(starts - self.past, self.past + self.future)
@@ -214,75 +254,68 @@ class Comets(Trained):
         errors = (real.mean((0, 1)) - fake.mean((0, 1))) / size, (real.std(1) - fake.std(1)).mean(0) / size
         return {"validation": distance + 0.1 * jnp.square(jnp.stack(errors)).mean(), "correlation": distance}
 
-    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
-        """Also measures the generator's own drift, which `advance` takes out of what it shows."""
-        params = {
-            "generator": state.generator,
-            "critic": {"params": state.critic, "batch_stats": state.spectral},
-            "drift": jnp.zeros(self.layout.assets),
-        }
+    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> Params:
+        """Also measures the generator's own drift."""
+        params = Params(state.generator, {"params": state.critic, "batch_stats": state.spectral}, None)
+        if self.layout.values:
+            return params
         starts = spaced(data.starts.training, 64)
-        carry = self.spread(self.starts(params, data.real, starts), jnp.arange(len(starts)))
+        carry = self.for_paths(self.starts(params, data.real, starts), jnp.arange(len(starts)))
         run = jax.jit(self.free_run, static_argnums=4)
         _, paths = run(params, carry, Noise.drawn(key, len(starts)), data.real.slots[starts], 24 * self.future)
-        return {**params, "drift": paths.returns.mean((0, 1))}
+        return params._replace(drift=paths.returns.mean((0, 1)))
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
-        fused = is_hopper(device) and _kernels().fits(self._width, self.past)
+        fused = is_hopper(device) and _kernel().fits(self._width, self.past)
         return ("fused",) * fused + fast_operands(device)
 
-    def pack(self, params: PyTree) -> PyTree:
-        if self.backend == "float32":
-            return params
-        generator = widened(params["generator"], self._width)
-        return {
-            **params,
-            "generator": generator,
-            "kernel": _kernels().pack(generator) if self.backend == "fused" else None,
-        }
+    def pack(self, params: Params) -> Params:
+        generator = params.generator if self.backend == "float32" else widened(params.generator, self._width)
+        return Params(generator, None, params.drift, _kernel().pack(generator) if self.backend == "fused" else None)
 
-    def spread(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
+    def for_paths(self, carries: Past, origins: Int[Array, " path"]) -> Past:
         """The past stays in the form that the products take, from block to block."""
-        spare = self._width - carries.shape[-1]
-        return super().spread(jnp.pad(carries.astype(self.generator.dtype), [(0, 0), (0, 0), (0, spare)]), origins)
+        spare = [(0, 0), (0, 0), (0, self._width - carries.bars.shape[-1])]
+        bars = jnp.pad(carries.bars.astype(self.generator.dtype), spare)
+        return super().for_paths(carries._replace(bars=bars), origins)
 
-    def start(self, params: PyTree, history: Window) -> Float[Array, "time channel"]:
-        return jnp.nan_to_num(self._channels(history.series))
+    def start(self, params: Params, history: Window) -> Past:
+        return Past(jnp.nan_to_num(self._channels(history.series)), jnp.zeros((1, 1), jnp.int32))
 
-    def advance(self, params: PyTree, carry: Array, noise: Noise, clock: Clock) -> tuple[Array, Block]:
+    def advance(self, params: Params, carry: Past, noise: Noise, clock: Clock) -> tuple[Past, Block]:
         z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),)))[: self.past]
         slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
-        blocks = partial(_kernels().fused_blocks, params["kernel"]) if self.backend == "fused" else None
-        future: Any = self.generator.apply({"params": params["generator"]}, carry, z, slots, blocks)
+        if self.backend == "fused":  # The kernel reads the ring as it lies.
+            past, blocks = carry.bars, partial(_kernel().fused_blocks, params.kernel, carry.rows(np.arange(1)))
+        else:
+            past, blocks = carry.in_order(), None
+        future: Any = self.generator.apply({"params": params.generator}, past, z, slots, blocks)
         made, assets = future.swapaxes(1, 2), self.layout.assets
-        volumes = made[:, assets * self.layout.priced :][:, :assets] if self.layout.volumes else None
-        block = Block(made[:, :assets] - params["drift"][:, None], volumes)
-        return jnp.concatenate([carry, future.astype(carry.dtype)])[-self.past :], block
+        returns = made[:, :assets] - (0 if params.drift is None else params.drift[:, None])
+        last = assets * len(self.layout.channels)
+        return carry.then(future), self.layout.block(returns, made[:, last - assets : last])
 
-    def react(self, params: PyTree, carry: Array, moves: Float[Array, "time asset #path"]) -> Array:
-        moves = moves[-self.past :].swapaxes(1, 2).astype(carry.dtype)
-        return carry.at[-len(moves) :, :, : self.layout.assets].add(moves)
+    def react(self, params: Params, carry: Past, moves: Float[Array, "time asset #path"]) -> Past:
+        moves = moves[-self.past :].swapaxes(1, 2).astype(carry.bars.dtype)
+        rows = carry.rows(np.arange(-len(moves), 0))
+        return carry._replace(bars=carry.bars.at[rows, :, : self.layout.assets].add(moves, unique_indices=True))
 
-    def judge(self, params: PyTree, carry: Array, future: Block, clock: Clock) -> tuple[Array, Float[Array, " path"]]:
-        """The carry after these bars, and the critic's score of them."""
-        channels = self._channels(future.by_path())
+    @property
+    def judged_lengths(self) -> range:
+        return range(self.future, self.future + 1)
+
+    def judge(self, params: Params, carry: Past, future: Block, clock: Clock) -> tuple[Past, Float[Array, " path"]]:
+        past, channels = carry.in_order().swapaxes(0, 1), self._channels(future.by_path())
         slots = (clock[0] + jnp.arange(-self.past, self.future)[:, None]) % self.layout.bars_per_day
-        scores = self._score(params, carry.swapaxes(0, 1), channels, slots.T)
-        return jnp.concatenate([carry, channels.swapaxes(0, 1)])[-self.past :], scores
+        slots = jnp.broadcast_to(slots.T, (len(past), len(slots)))
+        scores: Any = self.critic_network.apply(params.critic, past, channels, slots)  # type: ignore[arg-type]
+        return carry.then(channels.swapaxes(0, 1)), scores
 
-    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
-        """The parameters, with a correlation head of norm 1 in place of the critic's own."""
-        own = {**params["critic"]["params"]["correlation"], "kernel": upper(head)[:, None]}
-        return {**params, "critic": {**params["critic"], "params": {**params["critic"]["params"], "correlation": own}}}
+    def for_judging(self, params: Params) -> Params | None:
+        return params.critic and params._replace(generator=None)
 
-    def _score(self, params: PyTree, past: Array, future: Array, clock: Int[Array, "#path time"]) -> Array:
-        slots = jnp.broadcast_to(clock, (len(past), clock.shape[1]))
-        scores: Any = self.critic_network.apply(params["critic"], past, future, slots)
-        return scores
-
-    def critic(
-        self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
-    ) -> Float[Array, " path"]:
-        """Higher is more realistic. `clock` covers the past and the future."""
-        before, after = (jnp.nan_to_num(self._channels(series)) for series in (past, future))
-        return self._score(params, before, after, clock)
+    def with_head(self, params: Params, head: Float[Array, "channel channel"]) -> Params:
+        assert params.critic is not None
+        layers = params.critic["params"]
+        own = {**layers["correlation"], "kernel": upper(head)[:, None]}
+        return params._replace(critic={**params.critic, "params": {**layers, "correlation": own}})

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.models.layers import TimeEmbedding, dropout, leaky
-from jaxsynth.models.protocol import Layout
+from jaxsynth.models.nn.layers import TimeEmbedding, dropout, leaky
+from jaxsynth.protocol import Layout
 from jaxsynth.stats.correlation import pearson, upper
 
 WIDTHS = (32, 64, 128, 64, 32, 16)

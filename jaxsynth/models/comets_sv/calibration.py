@@ -6,7 +6,7 @@ forecast's intercepts, the shocks' correlations and the market's unevenness are 
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth import hardware
-from jaxsynth.market.features import Scaling, Series
-from jaxsynth.models.protocol import Method, Window
+from jaxsynth.engine.sample.devices import Devices, Program
+from jaxsynth.market.features import MoveScale, Scaling, Series, Window
+from jaxsynth.models.comets_sv.parameters import Params
+from jaxsynth.models.volatility.forecast import shifted
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Method
 from jaxsynth.stats.correlation import mixing
 from jaxsynth.stats.facts import stretch_bars
 
@@ -30,7 +33,7 @@ _MARKET_VARIANCE = 0.02
 
 
 class Summary(NamedTuple):
-    """Means over stretches, for returns and then volumes."""
+    """Means over stretches, for each channel."""
 
     levels: Float[Array, "series asset"]
     correlations: Float[Array, "series asset asset"]
@@ -41,8 +44,8 @@ class Summary(NamedTuple):
 def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary, Summary]:
     """Sums over stretches of the bars that were really observed, and the number of stretches in each sum."""
     totals, counts = [], []
-    for index, (x, observed) in enumerate(zip(series, real.series, strict=True)):
-        if x is None or observed is None:
+    for x, observed, scale in zip(series, real.series, scaling, strict=True):
+        if x is None or observed is None or scale is None:
             continue
         seen = jnp.isfinite(observed)
         count = seen.sum(1, keepdims=True)
@@ -51,14 +54,18 @@ def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary,
         def mean(values: Array, seen: Array = seen, count: Array = count) -> Array:
             return jnp.where(seen, values, 0).sum(1, keepdims=True) / jnp.maximum(count, 1)
 
-        level = mean(x) if index else jnp.log(mean(jnp.abs(x)) + 1e-3)
-        raw = x * scaling.spread + scaling.centre[real.slots] if index else x * scaling.scale[real.slots]
+        if isinstance(scale, MoveScale):
+            level, raw = jnp.log(mean(jnp.abs(x)) + 1e-3), x * scale.size[real.slots]
+        else:
+            level, raw = mean(x), x * scale.spread + scale.centre[real.slots]
         raw = jnp.where(seen, raw - mean(raw), 0)
         raw *= usable[:, None] / jnp.sqrt((raw**2).sum(1, keepdims=True) + 1e-20)
         raw = raw.reshape(-1, raw.shape[-1])
         totals.append(((level[:, 0] * usable).sum(0), raw.T @ raw))
         counts.append((usable.sum(0), usable.T @ usable))
-    unevenness = _unevenness(series.returns, jnp.isfinite(real.series.returns))
+    unevenness = jnp.zeros(1)
+    if series.returns is not None and real.series.returns is not None:
+        unevenness = _unevenness(series.returns, jnp.isfinite(real.series.returns))
     sums, numbers = ([jnp.stack(x) for x in zip(*parts, strict=True)] for parts in (totals, counts))
     return Summary(sums[0], sums[1], unevenness.sum()), Summary(numbers[0], numbers[1], jnp.float32(len(unevenness)))
 
@@ -78,7 +85,7 @@ def _unevenness(
 def _shortfall(
     method: Method,
     bars: int,
-    params: PyTree,
+    params: Params,
     real: Window,
     scaling: Scaling,
     starts: Int[Array, "stretch path"],
@@ -86,33 +93,31 @@ def _shortfall(
     key: PRNGKeyArray,
 ) -> Summary:
     """Real stretches less generated ones. Each path runs on through all its stretches."""
-    params, paths = method.pack(params), starts.shape[1]
+    packed, paths = method.pack(params), starts.shape[1]
 
     def stretch(carry: PyTree, inputs: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, tuple[Summary, Summary]]:
         like = real.take(inputs[0], bars)
-        carry, made = method.free_run(params, carry, Noise.drawn(inputs[1], paths), like.slots[:1, 0], bars)
+        carry, made = method.free_run(packed, carry, Noise.drawn(inputs[1], paths), like.slots[:1, 0], bars)
         (wanted, counts), (got, _) = (_summarise(series, like, scaling) for series in (like.series, made))
         return carry, (jax.tree.map(jnp.subtract, wanted, got), counts)
 
-    first = method.spread(carries, jnp.arange(paths))
+    first = method.for_paths(carries, jnp.arange(paths))
     errors, counts = lax.scan(stretch, first, (starts, jax.random.split(key, len(starts))))[1]
     return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts)
 
 
-def _corrected(params: PyTree, bias: Array | np.ndarray, rest: Summary | None = None) -> PyTree:
-    params = jax.tree.map(lambda x: x, params)
-    params["forecast"]["params"]["bias"] += bias[..., None].astype(np.float32)
-    if rest is not None:
-        fixed = params["generator"]["fixed"]
-        fixed["bar_mixing"] = factors = np.array(fixed["bar_mixing"])
-        for index, change in enumerate(rest.correlations):
-            factors[index] = mixing(factors[index] @ factors[index].T + change)
-        variance = fixed["weather"] ** 2 + _MARKET_VARIANCE * np.nan_to_num(rest.unevenness)
-        fixed["weather"] = np.float32(np.sqrt(np.clip(variance, 0, _MARKET_VARIANCE / 2)))
-    return params
+def _corrected(params: Params, has_returns: bool, bias: Float[np.ndarray, "series asset"], rest: Summary) -> Params:
+    assert params.measured is not None
+    factors = np.array(params.measured.bar_mixing)
+    for index, change in enumerate(rest.correlations, 0 if has_returns else 1):
+        factors[index] = mixing(factors[index] @ factors[index].T + change)
+    variance = params.measured.weather**2 + _MARKET_VARIANCE * np.nan_to_num(rest.unevenness)
+    weather: Any = np.float32(np.sqrt(np.clip(variance, 0, _MARKET_VARIANCE / 2)))
+    measured = params.measured._replace(bar_mixing=factors, weather=weather)  # type: ignore[arg-type]
+    return params._replace(forecast=shifted(params.forecast, bias), measured=measured)
 
 
-def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, key: PRNGKeyArray) -> Params:
     """Stochastic approximation: every round has fresh noise, and later rounds take smaller steps."""
     assets, day, total = method.layout.assets, method.layout.bars_per_day, len(real.slots)
     bars = stretch_bars(total, day)
@@ -121,20 +126,18 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
     starts = day * np.linspace(1, (total - bars) // day, _STRETCHES * paths).round().astype(np.int32)
     starts = starts.reshape(paths, _STRETCHES).T
     carries = method.starts(params, real, starts[0])
-    compiled = jax.jit(
-        _shortfall, static_argnums=(0, 1), compiler_options=hardware.compiler_options(jax.local_devices()[0])
-    )
+    devices = Devices(hardware.local_mesh())
 
-    def shortfall(params: PyTree, round_: int) -> Summary:
+    def shortfall(params: Params, round_: int) -> Summary:
         inputs = jax.device_get(params), real, scaling, starts, carries, jax.random.fold_in(key, round_)
-        return jax.device_get(compiled(method, bars, *inputs))
+        return jax.device_get(devices.run(Program(_shortfall, 2), method, bars, *inputs))
 
     # How far the levels move with the intercepts: for all assets together, and for one against the rest.
     errors = shortfall(params, 0)
     against = np.resize([1.0, -1.0], assets)
     against -= against.mean()
     nudge = np.broadcast_to(_NUDGE * (1 + against), errors.levels.shape)
-    moved = (errors.levels - shortfall(_corrected(params, nudge), 0).levels) / _NUDGE
+    moved = (errors.levels - shortfall(params._replace(forecast=shifted(params.forecast, nudge)), 0).levels) / _NUDGE
     together = np.maximum(moved.mean(1, keepdims=True), 1)
     apart = np.maximum((moved * against).sum(1, keepdims=True) / max(against @ against, 1), 1)
 
@@ -143,6 +146,7 @@ def calibrate(method: Method, params: PyTree, real: Window, scaling: Scaling, ke
         step = 0.9 / max(round_ - 3, 1)
         params = _corrected(
             params,
+            method.layout.returns,
             step * (common / together + (errors.levels - common) / apart),
             jax.tree.map(partial(np.multiply, 1.3 * step), errors),
         )

@@ -1,11 +1,11 @@
-"""The critic, which sees bars relative to their forecast. It takes windows of any length."""
+"""The critic, which sees bars relative to their forecast. It takes windows of 16 bars or more."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxsynth.models.layers import TimeEmbedding, leaky
-from jaxsynth.models.protocol import Layout
+from jaxsynth.models.nn.layers import TimeEmbedding, leaky
+from jaxsynth.protocol import Layout
 from jaxsynth.stats.correlation import standardised
 
 
@@ -21,7 +21,8 @@ class Critic(nn.Module):
         self, bars: Float[Array, "series asset batch time"], slots: Int[Array, " batch"]
     ) -> Float[Array, " batch"]:
         series, assets, batch, steps = bars.shape
-        own = jnp.stack([bars[0] / jnp.sqrt(1 + bars[0] ** 2 / 9), jnp.log(bars[0] ** 2 + 0.3), *bars[1:]], -1)
+        views = [bars[0] / jnp.sqrt(1 + bars[0] ** 2 / 9), jnp.log(bars[0] ** 2 + 0.3)] if self.layout.returns else []
+        own = jnp.stack(views + ([bars[-1]] if self.layout.levels else []), -1)
 
         def strided(x: Array, stride: int) -> Array:
             stride = min(stride, x.shape[2])

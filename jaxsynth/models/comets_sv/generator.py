@@ -5,7 +5,8 @@ drift and no autocorrelation, and are full-rank across assets, whatever the weig
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,17 +15,22 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block
-from jaxsynth.models.forecast import Outlook
-from jaxsynth.models.layers import TimeEmbedding, leaky, mix
-from jaxsynth.models.protocol import Layout
+from jaxsynth.models.comets_sv.parameters import Bursts, Coefficients, Gains, Loadings, Measured, Network
+from jaxsynth.models.nn.layers import TimeEmbedding, leaky
+from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Layout
 
 HIDDEN = 64
 """Hidden units in a patch: bars times channels."""
 MEAN_SIZE = float(np.sqrt(2 / np.pi))
 
-Weights = dict[str, Any]
-Texture = Callable[[Weights, Noise, Float[Array, "bar path"]], Block]
+
+class Texture(NamedTuple):
+    """A patch at unit level."""
+
+    returns: Float[Array, "bar asset path"]
+    levels: Float[Array, "bar asset path"]
 
 
 def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output*bar input*bar"]:
@@ -34,106 +40,129 @@ def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array,
     return jnp.einsum("lio,lst->otis", kernel, shifts, precision="highest").reshape(outputs * bars, inputs * bars)
 
 
-def texture(weights: Weights, noise: Noise, boost: Float[Array, "bar path"]) -> Block:
-    """Returns and volumes at unit level: a causal convolutional network over correlated shocks.
+def network_outputs(
+    gains: Gains, shock: Array, size: Array, pulse: Array, volatility: Array, level: Array
+) -> tuple[Array, Array]:
+    """The last step of `texture`, value by value, which the fused kernel shares."""
+    volatility = volatility + gains.volatility_to_size * size + gains.volatility_to_pulse * pulse
+    level = gains.level_to_network * level + gains.level_to_size * size + gains.level_to_pulse * pulse
+    return shock * jnp.exp(volatility), level
+
+
+def texture(network: Network, noise: Noise, boost: Float[Array, "bar path"], dtype: Any = jnp.float32) -> Texture:
+    """A causal convolutional network over correlated shocks.
 
     `boost` multiplies the part of the shocks that all assets share. Each asset's own shocks stay standard
     normal, so correlation can change without moving volatility. This function is most of the work, and
-    `kernels.texture` is its fused twin.
+    `kernel.fused_texture` is its twin. Matrix products read and write `dtype`. They see only standard normals, so no
+    history can push them out of its range.
     """
-    assets, bars = len(weights["gains"]), len(boost)
-    shock, pulse = map(mix, weights["bar_mixing"], noise.normals(0, (assets, bars)))
-    shock += weights["beta"][:, None] * ((boost - 1) * shock.mean(1))[:, None]
-    shock *= lax.rsqrt(1 + weights["explained"][:, None] * (boost**2 - 1)[:, None])
+    assets, bars = len(network.beta), len(boost)
+
+    def product(matrix: Array, x: Array) -> Array:
+        flat, precision = x.astype(dtype).reshape(len(x), -1), None if dtype == jnp.float32 else "default"
+        return jnp.dot(matrix.astype(dtype), flat, precision=precision).reshape(-1, *x.shape[1:])
+
+    mixings, draws = (network.shock_mixing, network.pulse_mixing), noise.normals(0, (assets, bars), dtype)
+    shock, pulse = (product(*pair).swapaxes(0, 1).astype(jnp.float32) for pair in zip(mixings, draws, strict=True))
+    shock += network.beta * ((boost - 1) * shock.mean(1))[:, None]
+    shock *= lax.rsqrt(1 + network.explained * (boost**2 - 1)[:, None])
     size = jnp.abs(shock) - MEAN_SIZE
-
-    def convolve(name: str, x: Array) -> Array:
-        return (weights[name] @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
-
     inputs = jnp.concatenate([size, pulse])
-    hidden = leaky(convolve("first", inputs) + weights["embedding"][..., None])
-    outputs = convolve("second", hidden) + convolve("skip", inputs)
-    gains = weights["gains"].T[..., None]
-    volatility = outputs[:bars] + gains[0] * size + gains[1] * pulse
-    return Block(shock * jnp.exp(volatility), gains[2] * outputs[bars:] + gains[3] * size + gains[4] * pulse)
+    hidden = leaky(product(network.first, inputs) + network.embedding[..., None].astype(dtype))
+    outputs = (product(network.second, hidden) + product(network.skip, inputs)).astype(jnp.float32)
+    return Texture(*network_outputs(network.gains, shock, size, pulse, outputs[:bars], outputs[bars:]))
 
 
 def generate(
-    weights: Weights, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"], texture: Texture = texture
+    layout: Layout,
+    coefficients: Coefficients,
+    outlook: Outlook,
+    noise: Noise,
+    slots: Int[Array, " #path"],
+    draw: Callable[[Noise, Float[Array, "bar path"]], Texture] | None = None,
 ) -> Block:
-    """One patch for each path, from `Generator.weights`. `slots` is the time of its first bar."""
-    assets, bars = len(weights["gains"]), len(weights["skip"]) // 2
+    """One patch for each path. `slots` is the time of its first bar, and `draw` a faster form of `texture`."""
+    network, loadings, bursts = coefficients.network, coefficients.loadings, coefficients.bursts
     # Bursts hit every asset in the same bar, and make them move together.
-    burst, mood = noise.normals(2, (bars,))
-    strength = weights["burst"]
-    returns, volumes = texture(weights, noise, jnp.exp(outlook.stress + strength[0] * burst + strength[1] * mood[0]))
+    burst, moods = noise.normals(2, (len(network.skip) // 2,))
+    stress = 0 if outlook.stress is None else outlook.stress
+    boost = jnp.exp(stress + bursts.stress_to_burst * burst + bursts.stress_to_mood * moods[0])
+    returns, levels = (draw or partial(texture, network))(noise, boost)
+
+    def skewed(mixing: Array, skew: Array, z: Float[Array, "asset path"]) -> Float[Array, "asset path"]:
+        z = mixing @ z
+        return z + skew * (jnp.abs(z) - MEAN_SIZE)
 
     # News moves a whole patch's volatility and volume, by more at some times of day. Weather moves every asset's.
-    news, flow = (m @ z for m, z in zip(weights["patch_mixing"], noise.normals(1, (assets,)), strict=True))
-    news, flow = (z + skew * (jnp.abs(z) - MEAN_SIZE) for z, skew in zip((news, flow), weights["skew"], strict=True))
-    loadings, amplitude = weights["loadings"].T[..., None], weights["amplitude"][slots].T
-    weather = weights["weather"] * noise.normals(3, ())[0]
-    size = outlook.size + loadings[0] + amplitude[0] * loadings[1] * news + weather - weights["weather"] ** 2 / 2
-
-    returns *= jnp.exp(size) * jnp.exp(strength[2] * burst)[:, None]
-    if volumes is None or outlook.volume is None:
-        return Block(returns, None)
-    level = outlook.volume + weather + loadings[2] + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
-    return Block(returns, volumes + level + loadings[5] * burst[:, None])
+    for_news, for_flow = noise.normals(1, (layout.assets,))
+    news = skewed(coefficients.news_mixing, coefficients.news_skew, for_news)
+    flow = skewed(coefficients.flow_mixing, coefficients.flow_skew, for_flow)
+    weather = coefficients.weather * noise.normals(3, ())[0]
+    if outlook.size is not None:
+        size = loadings.volatility_bias + coefficients.volatility_by_time[slots] * loadings.volatility_to_news * news
+        size += outlook.size + weather - coefficients.weather**2 / 2
+        returns *= jnp.exp(size) * jnp.exp(bursts.volatility_to_burst * burst)[:, None]
+    if outlook.level is not None:
+        level = coefficients.level_by_time[slots] * (loadings.level_to_news * news + loadings.level_to_flow * flow)
+        levels += outlook.level + weather + loadings.level_bias + level + loadings.level_to_burst * burst[:, None]
+    return layout.block(returns, levels)
 
 
 class Generator(nn.Module):
-    """Weights are shared across assets but for embeddings, loadings and correlations.
-
-    The "fixed" collection holds what is measured on the data: correlations to start from, volume's spread,
-    and the size of the market-wide shock that calibration adds.
-    """
+    """Weights are shared across assets but for embeddings, loadings and correlations."""
 
     layout: Layout
     patch: int
 
-    def __call__(self, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Block:
-        return generate(self.weights(), outlook, noise, slots)
+    def __call__(self, measured: Measured, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Block:
+        return generate(self.layout, self.coefficients(measured), outlook, noise, slots)
 
     @nn.compact
-    def weights(self) -> Weights:
-        """The parameters as dense arrays. They do not depend on the input, so sampling makes them once."""
+    def coefficients(self, measured: Measured) -> Coefficients:
         assets, width = self.layout.assets, max(HIDDEN // self.patch, 2)
-        fixed = self.variables["fixed"]
 
         def around(name: str, start: Any, *shape: int) -> Array:
             return jnp.asarray(start) + self.param(name, nn.initializers.zeros, shape)
 
-        def by_asset(name: str, start: list[float]) -> Array:
-            return around(name, start, len(start)) + around(f"{name}_by_asset", 0, assets, len(start))
+        def by_asset(name: str, **starts: float) -> dict[str, Float[Array, "asset 1"]]:
+            """Those that add to a level are in units of its spread."""
+            count = len(starts)
+            table = around(name, list(starts.values()), count) + around(f"{name}_by_asset", 0, assets, count)
+            units = (measured.level_spread if part.startswith("level") else 1 for part in starts)
+            return {part: (x * unit)[:, None] for part, x, unit in zip(starts, table.T, units, strict=True)}
 
         def convolution(name: str, spread: float, inputs: int, outputs: int) -> Array:
             kernel = self.param(name, nn.initializers.normal(spread), (self.patch, inputs, outputs))
             return convolution_matrix(kernel * (0.5 / (0.5 + np.arange(self.patch)))[:, None, None] ** 0.7)
 
-        def mixing(name: str) -> Array:
-            rows = fixed[name] + around(name, 0, 2, assets, assets) * min(0.5, 2 / assets**0.5)
+        def mixings(name: str, start: Float[Array, "2 asset asset"]) -> Float[Array, "2 asset asset"]:
+            rows = start + around(name, 0, 2, assets, assets) * min(0.5, 2 / assets**0.5)
             return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
 
         bias = self.param("bias", nn.initializers.normal(0.7), (width,)) + around("embedding", 0, assets, width)
         time = TimeEmbedding(self.layout, 2, name="time")(jnp.arange(self.layout.bars_per_day))
-        spread = fixed["volume_spread"][:, None]
-        bar_mixing = mixing("bar_mixing")
-        market = bar_mixing[0].mean(0)
-        covariance, variance = (bar_mixing[0] * market).sum(1), (market**2).sum() + 1e-6
-        return {
-            "bar_mixing": bar_mixing,
-            "beta": covariance / variance,
-            "explained": covariance**2 / variance,
-            "first": convolution("first", 0.7, 2, width),
-            "embedding": jnp.repeat(bias.T, self.patch, 0),
-            "second": convolution("second", 0.05, width, 2) * (4 / width) ** 0.5,
-            "skip": convolution("skip", 0.02, 2, 2),
-            "gains": by_asset("gains", [0, 0.1, 1, 0.4, 0.8]) * jnp.where(np.arange(5) < 2, 1, spread),
-            "patch_mixing": mixing("patch_mixing"),
-            "skew": around("skew", 0.2, 2),
-            "loadings": by_asset("loadings", [0.15, 0.15, 0, 0.2, 0.2, 0.05]) * jnp.where(np.arange(6) < 2, 1, spread),
-            "amplitude": jnp.exp(0.3 * time),
-            "weather": fixed["weather"],
-            "burst": around("burst", 0.1, 3),
-        }
+        shock_mixing, pulse_mixing = mixings("bar_mixing", measured.bar_mixing)
+        market = shock_mixing.mean(0)
+        covariance, variance = (shock_mixing * market).sum(1, keepdims=True), (market**2).sum() + 1e-6
+        network = Network(
+            shock_mixing=shock_mixing,
+            pulse_mixing=pulse_mixing,
+            beta=covariance / variance,
+            explained=covariance**2 / variance,
+            first=convolution("first", 0.7, 2, width),
+            embedding=jnp.repeat(bias.T, self.patch, 0),
+            second=convolution("second", 0.05, width, 2) * (4 / width) ** 0.5,
+            skip=convolution("skip", 0.02, 2, 2),
+            gains=Gains(**by_asset("gains", **_FIRST_GAINS)),
+        )
+        news_mixing, flow_mixing = mixings("patch_mixing", measured.patch_mixing)
+        news_skew, flow_skew = around("skew", 0.2, 2)
+        volatility_by_time, level_by_time = jnp.exp(0.3 * time).T
+        loadings, bursts = Loadings(**by_asset("loadings", **_FIRST_LOADINGS)), Bursts(*around("burst", 0.1, 3))
+        parts = news_mixing, flow_mixing, news_skew, flow_skew, loadings, volatility_by_time, level_by_time
+        return Coefficients(network, *parts, measured.weather, bursts)
+
+
+_FIRST_GAINS = dict(zip(Gains._fields, (0, 0.1, 1, 0.4, 0.8), strict=True))
+_FIRST_LOADINGS = dict(zip(Loadings._fields, (0.15, 0.15, 0, 0.2, 0.2, 0.05), strict=True))

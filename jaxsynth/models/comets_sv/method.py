@@ -9,25 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxsynth.errors import whole_number
-from jaxsynth.hardware import is_hopper
-from jaxsynth.market.features import Block, Scaling, Series
-from jaxsynth.models.averaged import Averaged, adam
+from jaxsynth.hardware import fast_operands, is_hopper
+from jaxsynth.market.features import Block, Clock, Scaling, Window
 from jaxsynth.models.comets_sv.calibration import calibrate
 from jaxsynth.models.comets_sv.critic import Critic
 from jaxsynth.models.comets_sv.generator import Generator, generate, texture
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
-from jaxsynth.models.forecast import Outlook, residuals
-from jaxsynth.models.forecaster import Forecaster, Patches, default_memory, default_patch
-from jaxsynth.models.memory import Memory, update
-from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window
-from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
+from jaxsynth.models.comets_sv.parameters import Measured, Packed, Params, from_revision_1
+from jaxsynth.models.nn.averaged import Averaged, adam
+from jaxsynth.models.nn.windows import Starts, choose_starts, draw, spaced
+from jaxsynth.models.volatility.forecast import Outlook, residuals
+from jaxsynth.models.volatility.forecaster import Forecaster, Patches, default_memory, default_patch
+from jaxsynth.models.volatility.memory import Memory, update
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
 from jaxsynth.stats.correlation import mixing, pairwise, pearson
 
-_CRITIC_BARS = 32
+_CRITIC_BARS, _FEWEST_JUDGED = 32, 16
 _PENALTY = 30.0
 
 
@@ -35,42 +37,50 @@ class Residuals(NamedTuple):
     """Real patches relative to their forecasts, with the stress forecast for each and its first slot."""
 
     patches: Block
-    stress: Float[Array, " path"]
+    stress: Float[Array, " path"] | None
     slots: Int[Array, " path"]
 
 
 class Batch(NamedTuple):
+    """Every array has a first axis for the devices' shares, so that each device works on windows of its own."""
+
     real: Residuals
+    ids: UInt32[Array, "share path"]
+    """Each patch's place in the whole batch, which numbers its noise."""
     target: Moments
-    spread: Moments
+    noise: Moments
 
 
 class Data(NamedTuple):
     real: Window
     forecast: PyTree
-    fixed: PyTree
+    measured: Measured
     residuals: Residuals
     starts: Starts
     target: Moments
-    spread: Moments
+    noise: Moments
+    """The standard error of each moment in half a batch."""
     held_out: Moments
 
 
 class State(NamedTuple):
     generator: Averaged
-    fixed: PyTree
+    measured: Measured
     critic: PyTree
     critic_optimiser: optax.OptState
 
 
 @dataclass(frozen=True)
-class CometsSV(Trained):
+class CometsSV(Adversarial):
     """`patch` is the bars made at once, and `memory` the longest time scale, in patches.
 
     `adversarial` weighs the critic's score against the moment loss.
     """
 
     name = "comets-sv"
+    revision = 2
+    record = Params
+    takes_values = True
     ticks = True
 
     steps: int = 1500
@@ -88,6 +98,10 @@ class CometsSV(Trained):
         size = 128 if layout.sequences else 2 * int(np.clip(480 // layout.assets, 4, 128))
         return {"patch": patch, "memory": default_memory(layout, bars, patch), "batch_size": size}
 
+    @classmethod
+    def upgrade(cls, saved: Saved) -> Saved:
+        return from_revision_1(saved)
+
     @property
     def block(self) -> int:
         return self.patch
@@ -95,6 +109,15 @@ class CometsSV(Trained):
     @property
     def context(self) -> int:
         return self.forecaster.context
+
+    @property
+    def stride(self) -> int:
+        return self.patch
+
+    @property
+    def precision(self) -> str:
+        """Only the network is ever rounded. A rollout would magnify a bias in the forecast."""
+        return "highest"
 
     @property
     def least_bars(self) -> int:
@@ -126,14 +149,14 @@ class CometsSV(Trained):
         patches = self.forecaster.cut(real)
         forecast = self.forecaster.fit(patches)
         left = self._residuals(forecast, self.forecaster.ahead(patches, np.arange(len(patches.slots)), 1))
-        starts = choose_starts(np.isfinite(left.patches.returns).any((0, 1)), 0, self.span)
-        target, spread = self._real_moments(left, starts.training)
+        starts = choose_starts(left.patches.by_path().observed.any((1, 2)), 0, self.span)
+        target, noise = self._real_moments(left, starts.training)
         held_out = self._real_moments(left, starts.validation)[0]
-        return Data(real, forecast, _measure(left.patches), left, starts, target, spread, held_out)
+        return Data(real, forecast, _measure(left.patches), left, starts, target, noise, held_out)
 
     def _windows(self, left: Residuals, starts: Array) -> Residuals:
         rows = (starts[:, None] + jnp.arange(self.span)).ravel()
-        return Residuals(jax.tree.map(lambda x: x[..., rows], left.patches), left.stress[rows], left.slots[rows])
+        return jax.tree.map(lambda x: x[..., rows], left)
 
     def _moments(self, patches: Block, slots: Array) -> Moments:
         return moments(jax.tree.map(jnp.nan_to_num, patches), slots, self.layout.bars_per_day)
@@ -152,32 +175,37 @@ class CometsSV(Trained):
             return self._moments(windows.patches, windows.slots)
 
         found = lax.map(one, groups)
-        spread = {name: jnp.sqrt(x.var(0).mean()) + 1e-4 for name, x in found.items()}
-        return {name: x.mean(0) for name, x in found.items()}, spread
+        noise = {name: jnp.sqrt(x.var(0).mean()) + 1e-4 for name, x in found.items()}
+        return {name: x.mean(0) for name, x in found.items()}, noise
 
     def _optimiser(self, rate: float) -> optax.GradientTransformation:
         return adam(rate, 400, 0.5)
 
     def init(self, key: PRNGKeyArray, data: Data) -> State:
         generator_key, critic_key = jax.random.split(key)
-        variables = self.generator.apply(
-            {"fixed": data.fixed}, rngs={"params": generator_key}, mutable=["params"], method="weights"
-        )[1]
+        variables = self.generator.init(generator_key, data.measured, method="coefficients")
         window = self._windows(data.residuals, data.starts.training[:1])
         critic = self.critic_network.init(critic_key, self._bars(window.patches), window.slots[:1])["params"]
         optimiser = self._optimiser(0)
-        return State(Averaged.of(variables["params"], optimiser), data.fixed, critic, optimiser.init(critic))
+        return State(Averaged.of(variables["params"], optimiser), data.measured, critic, optimiser.init(critic))
+
+    def _own_windows(self, parts: int) -> int:
+        """Each device's windows, of one of so many parts of a batch. A batch that does not divide is rounded up."""
+        return -(-max(self.batch_size // parts, 1) // self.shares)
 
     def batch(self, key: PRNGKeyArray, data: Data) -> Batch:
-        starts = draw(key, data.starts.training, 2 * max(self.batch_size // 2, 1))
-        return Batch(self._windows(data.residuals, starts), data.target, data.spread)
+        """Windows are dealt out in turn, so that each device has its share of either half, and of the first quarter."""
+        dealt = np.arange(2 * self._own_windows(2) * self.shares, dtype=np.uint32).reshape(-1, self.shares).T
+        real = jax.vmap(partial(self._windows, data.residuals))(draw(key, data.starts.training, dealt.size)[dealt])
+        ids = (dealt[..., None] * self.span + np.arange(self.span, dtype=np.uint32)).reshape(self.shares, -1)
+        wanted = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.shares, *x.shape)), (data.target, data.noise))
+        return Batch(real, jnp.asarray(ids), *wanted)
 
-    def _fake(self, generator: PyTree, fixed: PyTree, real: Residuals, key: PRNGKeyArray) -> Block:
+    def _fake(self, generator: PyTree, measured: Measured, real: Residuals, noise: Noise) -> Block:
         """Generated residuals under the real ones' conditions, zero wherever those are missing."""
-        zero = jnp.zeros(real.patches.returns.shape[1:])
-        outlook = Outlook(zero, zero if self.layout.volumes else None, real.stress)
-        noise = Noise.drawn(key, len(real.slots))
-        fake = self.generator.apply({"params": generator, "fixed": fixed}, outlook, noise, real.slots)
+        zero = jnp.zeros((self.layout.assets, len(real.slots)))
+        outlook = Outlook(zero if self.layout.returns else None, zero if self.layout.levels else None, real.stress)
+        fake = self.generator.apply({"params": generator}, measured, outlook, noise, real.slots)
         return jax.tree.map(lambda x, seen: jnp.where(jnp.isnan(seen), 0, x), fake, real.patches)
 
     def _bars(self, patches: Block, span: int | None = None) -> Float[Array, "series asset batch time"]:
@@ -185,12 +213,13 @@ class CometsSV(Trained):
         stacked = jnp.nan_to_num(jnp.stack([x for x in patches if x is not None])).transpose(0, 2, 3, 1)
         return stacked.reshape(*stacked.shape[:2], -1, (span or self.span) * self.patch)
 
-    def train_step(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        """A relativistic GAN step with gradient penalties on both sides, plus the generator's moment loss."""
-        fake, pull_back = jax.vjp(lambda g: self._fake(g, state.fixed, batch.real, key), state.generator.params)
+    def _gradients(self, state: State, key: PRNGKeyArray, share: Batch) -> tuple[PyTree, PyTree, Metrics]:
+        """The generator's and the critic's, and the losses, from one device's share and averaged over all of them."""
+        real, noise = share.real, Noise.drawn(key, 0)._replace(ids=share.ids)
+        fake, pull_back = jax.vjp(lambda g: self._fake(g, state.measured, real, noise), state.generator.params)
         # The critic is the costly part, so it sees a quarter of the batch.
-        judged = max(self.batch_size // 4, 1)
-        real_bars, slots = (self._bars(batch.real.patches)[:, :, :judged], batch.real.slots[:: self.span][:judged])
+        judged = self._own_windows(4)
+        real_bars, slots = self._bars(real.patches)[:, :, :judged], real.slots[:: self.span][:judged]
 
         def score(critic: PyTree, bars: Array, slots: Array) -> Any:
             return self.critic_network.apply({"params": critic}, bars, slots)
@@ -205,21 +234,39 @@ class CometsSV(Trained):
         (critic_value, real_scores), critic_gradient = jax.value_and_grad(critic_loss, has_aux=True)(state.critic)
 
         def generator_loss(fake: Block) -> tuple[Array, Metrics]:
-            half = len(batch.real.slots) // 2
-            first, second = (
-                self._moments(jax.tree.map(lambda x, rows=rows: x[..., rows], fake), batch.real.slots[rows])
+            half = len(real.slots) // 2
+            own = [
+                self._moments(jax.tree.map(lambda x, rows=rows: x[..., rows], fake), real.slots[rows])
                 for rows in (slice(half), slice(half, None))
-            )
-            error = distance(first, second, batch.target, batch.spread)
+            ]
+            # Every device has the same loss in the mean moments, and differentiates it through its own.
+            first, second = jax.tree.map(lambda x, mean: x + lax.stop_gradient(mean - x), own, self._pooled(own))
+            error = distance(first, second, share.target, share.noise)
             fooled = jax.nn.softplus(real_scores - score(state.critic, self._bars(fake)[:, :, :judged], slots)).mean()
             return error + self.adversarial * fooled, {"critic": critic_value, "generator": fooled, "moments": error}
 
         cotangent, metrics = jax.grad(generator_loss, has_aux=True)(fake)
-        generator = state.generator.updated(pull_back(cotangent)[0], self._optimiser(self.learning_rate))
+        return self._pooled((pull_back(cotangent)[0], critic_gradient, metrics))
+
+    def _pooled(self, own: PyTree) -> PyTree:
+        """The mean over the devices' shares, as one exchange."""
+        if self.shares == 1:
+            return own
+        flat, unflatten = ravel_pytree(own)
+        return unflatten(lax.pmean(flat, "share"))
+
+    def train_step(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        """A relativistic GAN step with gradient penalties on both sides, plus the generator's moment loss.
+
+        The devices exchange the moments, and then the gradients.
+        """
+        gradients = jax.vmap(partial(self._gradients, state, key), axis_name="share")(batch)
+        generator_gradient, critic_gradient, metrics = jax.tree.map(lambda x: x[0], gradients)
+        generator = state.generator.updated(generator_gradient, self._optimiser(self.learning_rate))
         updates, critic_optimiser = self._optimiser(self.learning_rate / 2).update(
             critic_gradient, state.critic_optimiser
         )
-        return State(generator, state.fixed, optax.apply_updates(state.critic, updates), critic_optimiser), metrics
+        return State(generator, state.measured, optax.apply_updates(state.critic, updates), critic_optimiser), metrics
 
     def validate(self, state: State, data: Data, key: PRNGKeyArray) -> Metrics:
         """The moment distance on held-out windows, and the paper's cross-correlation distance."""
@@ -227,59 +274,63 @@ class CometsSV(Trained):
 
         def one(inputs: tuple[Array, PRNGKeyArray]) -> tuple[Moments, list[Array]]:
             real = self._windows(data.residuals, inputs[0])
-            fake = self._fake(state.generator.average, state.fixed, real, inputs[1])
-            channels = [self._bars(p).reshape(-1, p.returns[:, 0].size).T for p in (real.patches, fake)]
+            fake = self._fake(state.generator.average, state.measured, real, Noise.drawn(inputs[1], len(real.slots)))
+            channels = [self._bars(p).reshape(-1, self.patch * len(real.slots)).T for p in (real.patches, fake)]
             return self._moments(fake, real.slots), [pearson(x) for x in channels]
 
         found, (real, fake) = jax.tree.map(lambda x: x.mean(0), lax.map(one, (groups, jax.random.split(key, 32))))
         # Few windows are held out, so their own noise is damped with the training windows' moments.
         target = jax.tree.map(lambda a, b: (a + 3 * b) / 4, data.held_out, data.target)
-        return {"validation": distance(found, found, target, data.spread), "correlation": ((real - fake) ** 2).mean()}
+        return {"validation": distance(found, found, target, data.noise), "correlation": ((real - fake) ** 2).mean()}
 
-    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
-        # The learned correlations become the fixed ones, which is where calibration adjusts them.
-        weights: Any = self.generator.apply({"params": state.generator.average, "fixed": state.fixed}, method="weights")
-        generator = {
-            "params": {**state.generator.average, "bar_mixing": jnp.zeros_like(weights["bar_mixing"])},
-            "fixed": {**state.fixed, "bar_mixing": weights["bar_mixing"]},
-        }
-        params = {"forecast": data.forecast, "generator": generator, "critic": {"params": state.critic}}
+    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> Params:
+        # The learned correlations become the measured ones, which is where calibration adjusts them.
+        learned = state.generator.average
+        network = _coefficients(self.generator, {"params": learned}, state.measured).network
+        bar_mixing = jnp.stack([network.shock_mixing, network.pulse_mixing])
+        generator = {"params": {**learned, "bar_mixing": jnp.zeros_like(bar_mixing)}}
+        params = Params(
+            data.forecast, generator, {"params": state.critic}, state.measured._replace(bar_mixing=bar_mixing)
+        )
         return params if self.layout.sequences else calibrate(self, params, data.real, scaling, key)
 
     def backends(self, device: jax.Device) -> tuple[str, ...]:
-        if not is_hopper(device):
+        if device.platform == "cpu":  # Converting costs it more than these small products save.
             return ()
-        from jaxsynth.kernels.texture import fits
+        fused = is_hopper(device) and _kernel().fits(self.layout.assets, self.patch)
+        return ("fused",) * fused + fast_operands(device)
 
-        return ("fused",) if fits(self.layout.assets, self.patch) else ()
-
-    def pack(self, params: PyTree) -> PyTree:
-        weights: Any = jax.jit(partial(self.generator.apply, method="weights"))(params["generator"])
-        if self.backend == "fused":
-            from jaxsynth.kernels.texture import pack
-
-            weights["kernel"] = pack(weights)
-        return {**params, "weights": weights}
+    def pack(self, params: Params) -> Packed:
+        coefficients = _coefficients(self.generator, params.generator, params.measured)
+        kernel = _kernel().pack(coefficients.network) if self.backend == "fused" else None
+        return Packed(params.forecast, coefficients, kernel)
 
     def start(self, params: PyTree, history: Window) -> Memory:
         return self.forecaster.start(history)
 
-    def advance(self, params: PyTree, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
-        weights: Any = params.get("weights") or self.generator.apply(params["generator"], method="weights")
-        outlook = self.forecaster.outlook(params["forecast"], carry, clock[0])
+    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> Memory:
+        return self.forecaster.sliding_starts(real, ends)
+
+    def advance(self, params: Params | Packed, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
+        forecast, coefficients, kernel = params if isinstance(params, Packed) else self.pack(params)
         if self.backend == "fused":
-            from jaxsynth.kernels.texture import fused_texture as network
+            draw = partial(_kernel().fused_texture, kernel, self.layout.assets)
         else:
-            network = texture  # type: ignore[assignment]
-        patches = generate(weights, outlook, noise, clock[0], network)
+            draw = partial(texture, coefficients.network, dtype=jnp.dtype(self.backend))
+        outlook = self.forecaster.outlook(forecast, carry, clock[0])
+        patches = generate(self.layout, coefficients, outlook, noise, clock[0], draw)
         return update(carry, patches, self.forecaster.rates), patches
 
     def react(self, params: PyTree, carry: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
         return self.forecaster.react(carry, moves)
 
-    def judge(self, params: PyTree, carry: Memory, future: Block, clock: Clock) -> tuple[Memory, Float[Array, " path"]]:
-        """The carry after these bars, and the critic's score of them. Only their last whole patches count."""
-        span, paths = len(clock) // self.patch, future.returns.shape[-1]
+    @property
+    def judged_lengths(self) -> range:
+        return range(_FEWEST_JUDGED + -_FEWEST_JUDGED % self.patch, 2**31)
+
+    def judge(self, params: Params, carry: Memory, future: Block, clock: Clock) -> tuple[Memory, Float[Array, " path"]]:
+        """Only the last whole patches count."""
+        span, paths = len(clock) // self.patch, jax.tree.leaves(future)[0].shape[-1]
         carry, before = self.forecaster.along(carry, future)
 
         def in_a_row(x: Array) -> Array:
@@ -288,44 +339,44 @@ class CometsSV(Trained):
 
         bars = jax.tree.map(lambda x: x[-span * self.patch :].reshape(span, self.patch, *x.shape[1:]), future)
         slots = jnp.broadcast_to(clock[-span * self.patch :: self.patch], (span, paths))
-        left = self._residuals(params["forecast"], jax.tree.map(in_a_row, Patches(before, bars, slots)))
-        return carry, self._score(params, left.patches, slots[0], span)
+        left = self._residuals(params.forecast, jax.tree.map(in_a_row, Patches(before, bars, slots)))
+        scores: Any = self.critic_network.apply(params.critic, self._bars(left.patches, span), slots[0])  # type: ignore[arg-type]
+        return carry, scores
 
-    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
-        """The parameters, with a correlation head of norm 1 in place of the critic's own, and made to count."""
-        unused = (0 if self.layout.priced else self.layout.assets, 0)
-        own = 10 * jnp.pad(head, [unused, unused])
-        return {**params, "critic": {"params": {**params["critic"]["params"], "correlation": own}}}
+    def for_judging(self, params: Params) -> Params | None:
+        return params.critic and params._replace(generator=None, measured=None)
 
-    def _score(self, params: PyTree, patches: Block, slots: Int[Array, " path"], span: int) -> Array:
-        scores: Any = self.critic_network.apply(params["critic"], self._bars(patches, span), slots)
-        return scores
-
-    def critic(
-        self, params: PyTree, past: Series, future: Series, clock: Int[Array, "#path time"]
-    ) -> Float[Array, " path"]:
-        """Higher is more realistic. `clock` covers the past and the future, which is 16 bars or more."""
-        span = future.returns.shape[1] // self.patch
-
-        def one(series: Series, slots: Array) -> Array:
-            left = self._residuals(params["forecast"], self.forecaster.cut(Window(series, slots)))
-            last = jax.tree.map(lambda x: x[..., -span:], left)
-            return self._score(params, last.patches, last.slots[:1], span)[0]
-
-        joined = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), past, future)
-        return jax.vmap(one)(joined, jnp.broadcast_to(clock, joined.returns.shape[:2]))
+    def with_head(self, params: Params, head: Float[Array, "channel channel"]) -> Params:
+        """The head is scaled up, so that it counts."""
+        assert params.critic is not None
+        return params._replace(critic={"params": {**params.critic["params"], "correlation": 10 * head}})
 
 
-def _measure(patches: Block) -> PyTree:
-    """The generator's "fixed" collection, from real residuals."""
-    returns = np.clip(patches.returns, -10, 10)
-    volumes = np.abs(returns) if patches.volumes is None else np.asarray(patches.volumes)
-    flat = [x.swapaxes(1, 2).reshape(-1, x.shape[1]) for x in (returns, volumes)]
-    patch_means = [np.nan_to_num(x).mean(0).T for x in (np.abs(returns) - 1, volumes)]
-    fixed = {
-        "bar_mixing": np.stack([mixing(pairwise(x)) for x in flat]),
-        "patch_mixing": np.stack([mixing(pairwise(x)) for x in patch_means]),
-        "weather": 0.0,
-        "volume_spread": np.sqrt(np.nansum(flat[1] ** 2, 0) / np.maximum(np.isfinite(flat[1]).sum(0), 1)),
-    }
-    return {name: jnp.asarray(x, jnp.float32) for name, x in fixed.items()}
+def _kernel() -> Any:
+    """Pallas is slow to import, and only a Hopper GPU needs it."""
+    from jaxsynth.models.comets_sv import kernel
+
+    return kernel
+
+
+@partial(jax.jit, static_argnums=0)
+def _coefficients(generator: Generator, variables: PyTree, measured: Measured) -> Any:
+    return generator.apply(variables, measured, method="coefficients")
+
+
+def _measure(patches: Block) -> Measured:
+    """From real residuals. Without volumes, the pulses follow the sizes of returns; without returns, shocks are white."""
+    returns = None if patches.returns is None else np.clip(patches.returns, -10, 10)
+    levels = np.abs(np.asarray(returns)) if patches.levels is None else np.asarray(patches.levels)
+    assets = levels.shape[1]
+
+    def of_bars(x: np.ndarray) -> np.ndarray:
+        return mixing(pairwise(x.swapaxes(1, 2).reshape(-1, assets)))
+
+    def of_patches(x: np.ndarray) -> np.ndarray:
+        return mixing(pairwise(np.nan_to_num(x).mean(0).T))
+
+    shocks, news = (np.eye(assets),) * 2 if returns is None else (of_bars(returns), of_patches(np.abs(returns) - 1))
+    spread = np.sqrt(np.nansum(levels**2, (0, 2)) / np.maximum(np.isfinite(levels).sum((0, 2)), 1))
+    found = np.stack([shocks, of_bars(levels)]), np.stack([news, of_patches(levels)]), spread, 0
+    return Measured(*(jnp.asarray(x, jnp.float32) for x in found))

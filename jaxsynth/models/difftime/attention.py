@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsynth.models.layers import Linear, dropout, reshaped
+from jaxsynth.models.nn.layers import Linear, dropout, reshaped
 
 Hidden = Float[Array, "channel time*token*path"]
 """Flat, because XLA vectorises one long loop on a CPU several times better than nested short ones."""

@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.models.difftime.attention import Hidden, Transformer
-from jaxsynth.models.layers import Linear, TimeEmbedding, reshaped
-from jaxsynth.models.protocol import Layout
+from jaxsynth.models.nn.layers import Linear, TimeEmbedding, reshaped
+from jaxsynth.protocol import Layout
 
 LEVELS = 50
 EMBEDDING = 128

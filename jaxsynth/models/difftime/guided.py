@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from jaxsynth import diffusion, models
+from jaxsynth import diffusion
 from jaxsynth.errors import JaxsynthError
-from jaxsynth.market.features import Block, Scaling, Series
+from jaxsynth.io.model_file import scaling_by_channel
+from jaxsynth.market.features import Block, Clock, Series, Window
 from jaxsynth.models.difftime.method import DiffTime, Setting
-from jaxsynth.models.protocol import Clock, Layout, Window, choice
+from jaxsynth.models.difftime.parameters import Guide, Params
+from jaxsynth.models.registry import find
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Adversarial, Layout, Method, Saved, choice
 
 
 class Carry(NamedTuple):
@@ -23,24 +26,58 @@ class Carry(NamedTuple):
     """The GAN's own carry, which is the past that its critic sees."""
 
 
+def described(gan: Method) -> str:
+    return json.dumps([gan.name, gan.revision, gan.options()])
+
+
+def guide_of(params: Params) -> Guide:
+    assert params.guide is not None
+    return params.guide
+
+
 @dataclass(frozen=True)
 class Guided(DiffTime):
-    """The parameters are the diffusion's, and under "guide" the GAN's, both scalings, the weight and its unit."""
+    """The parameters are the diffusion's, with a `guide`."""
 
     name = "difftime-guided"
 
     critic: str = ""
-    """The GAN's name and options, as JSON."""
+    """The GAN's name, revision and options, as JSON."""
     mode: str = choice(*diffusion.MODES)
 
     @classmethod
     def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
         raise JaxsynthError("A guided model is not fitted. Fit difftime and a GAN, then use guided (jaxsynth guide).")
 
+    @classmethod
+    def upgrade(cls, saved: Saved) -> Saved:
+        """Revision 1 also had the scalings of format 1, and did not name the GAN's revision."""
+        saved, guide = super().upgrade(saved), dict(saved.params["guide"])
+        guide |= {name: scaling_by_channel(guide[name], saved.layout.values) for name in ("own_scaling", "scaling")}
+        name, options = json.loads(saved.options["critic"])
+        options = {**saved.options, "critic": json.dumps([name, 1, options])}
+        return saved._replace(options=options, params={**saved.params, "guide": guide})
+
+    @classmethod
+    def upgraded(cls, saved: Saved) -> Saved:
+        """The GAN inside takes its own steps."""
+        saved = super().upgraded(saved)
+        (name, revision, options), guide = json.loads(saved.options["critic"]), saved.params["guide"]
+        kind = find(name).method
+        gan = kind.upgraded(Saved(revision, saved.layout, options, guide["gan"]))
+        options = {**saved.options, "critic": described(kind.with_saved_options(gan))}
+        return saved._replace(options=options, params={**saved.params, "guide": {**guide, "gan": gan.params}})
+
+    def restored(self, params: dict[str, Any]) -> Params:
+        guide = {**params["guide"], "gan": self.gan.restored(params["guide"]["gan"])}
+        return super().restored({**params, "guide": guide})
+
     @cached_property
-    def gan(self) -> Any:
-        name, options = json.loads(self.critic)
-        return models.find(name)(self.layout, **options)
+    def gan(self) -> Adversarial:
+        name, _, options = json.loads(self.critic)
+        gan = find(name).method(self.layout, **options)
+        assert isinstance(gan, Adversarial)
+        return gan
 
     @property
     def context(self) -> int:
@@ -49,15 +86,15 @@ class Guided(DiffTime):
     def memory_of(self, carry: Carry) -> PyTree:
         return carry.own
 
-    def _for_critic(self, params: PyTree, bars: Block, clock: Clock) -> Block:
-        own, other = (Scaling(**params["guide"][name]) for name in ("own_scaling", "scaling"))
-        return own.converted(bars, clock, other)
+    def _for_critic(self, params: Params, bars: Block, clock: Clock) -> Block:
+        guide = guide_of(params)
+        return guide.own_scaling.converted(bars, clock, guide.scaling)
 
-    def start(self, params: PyTree, history: Window) -> Carry:
+    def start(self, params: Params, history: Window) -> Carry:
         own, past = (jax.tree.map(lambda x, n=n: x[-n:], history) for n in (super().context, self.gan.context))
         bars = self._for_critic(params, Block(*jax.tree.map(lambda x: x[..., None], past.series)), past.slots[:, None])
         past = past._replace(series=Series(*jax.tree.map(lambda x: x[..., 0], bars)))
-        return Carry(super().start(params, own), self.gan.start(params["guide"]["gan"], past))
+        return Carry(super().start(params, own), self.gan.start(guide_of(params).gan, past))
 
     def _as_gan(self, past: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.moveaxis(x, self.path_axis, self.gan.path_axis), past)
@@ -65,24 +102,24 @@ class Guided(DiffTime):
     def _as_own(self, past: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.moveaxis(x, self.gan.path_axis, self.path_axis), past)
 
-    def judge(self, params: PyTree, carry: Carry, bars: Block, clock: Clock) -> tuple[PyTree, Float[Array, " path"]]:
+    def judge(self, params: Params, carry: Carry, bars: Block, clock: Clock) -> tuple[PyTree, Float[Array, " path"]]:
         """The critic's past after these bars, and its score of them."""
         past, scores = self.gan.judge(
-            params["guide"]["gan"], self._as_gan(carry.critic), self._for_critic(params, bars, clock), clock
+            guide_of(params).gan, self._as_gan(carry.critic), self._for_critic(params, bars, clock), clock
         )
         return self._as_own(past), scores
 
-    def setting(self, params: PyTree, carry: Carry, noise: Noise, clock: Clock) -> Setting:
+    def setting(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> Setting:
         setting = super().setting(params, carry, noise, clock)
-        weight = params["guide"]["weight"] * params["guide"]["unit"]
+        weight = guide_of(params).weight * guide_of(params).unit
         return setting._replace(
             guide=lambda x: weight * self.judge(params, carry, setting.bars(x), clock)[1],
             options={**setting.options, "mode": self.mode},
         )
 
-    def remembered(self, params: PyTree, carry: Carry, bars: Block, clock: Clock) -> Carry:
+    def remembered(self, params: Params, carry: Carry, bars: Block, clock: Clock) -> Carry:
         return Carry(super().remembered(params, carry.own, bars, clock), self.judge(params, carry, bars, clock)[0])
 
-    def react(self, params: PyTree, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
+    def react(self, params: Params, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
         """The critic's past is left as it was: it only colours the guidance."""
         return carry._replace(own=super().react(params, carry.own, moves))

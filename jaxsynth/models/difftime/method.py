@@ -2,28 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth import diffusion, hardware
+from jaxsynth.engine.sample.devices import Devices, Program
 from jaxsynth.errors import JaxsynthError, whole_number
-from jaxsynth.market.features import Block, Features, Scaling
-from jaxsynth.models.averaged import Averaged, adam
-from jaxsynth.models.difftime.colour import coloured, fit_colour
+from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
+from jaxsynth.models.difftime.colour import Colour, coloured, fit_colour
 from jaxsynth.models.difftime.denoiser import LEVELS, Condition, Denoiser, Latent
-from jaxsynth.models.forecast import FLOOR, Outlook, residuals
-from jaxsynth.models.forecaster import Forecaster, default_memory, default_patch
-from jaxsynth.models.levels import fit_levels, no_levels, with_levels
-from jaxsynth.models.memory import Memory
-from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
-from jaxsynth.models.windows import Starts, choose_starts, default_span, draw, spaced
+from jaxsynth.models.difftime.parameters import Params
+from jaxsynth.models.nn.averaged import Averaged, adam
+from jaxsynth.models.nn.windows import Starts, choose_starts, default_span, draw, spaced
+from jaxsynth.models.volatility.forecast import FLOOR, Outlook, of_values_alone, residuals
+from jaxsynth.models.volatility.forecaster import Forecaster, default_memory, default_patch
+from jaxsynth.models.volatility.levels import Levels, fit_levels, with_levels
+from jaxsynth.models.volatility.memory import Memory
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Layout, Metrics, Saved, Trained, choice
 
 # Smooth levels lie near a few directions. Whitening would bury those in the loss, and beta's noise would blur them.
 _PLAIN_VALUES = {"whiten": False, "sampler": "ddpm-posterior", "sampling_steps": LEVELS}
@@ -46,8 +47,8 @@ class Data(NamedTuple):
     real: Window
     memory: Memory | None
     """Before each of the forecaster's patches."""
-    fixed: PyTree
-    """The parameters that are not the network's."""
+    params: Params
+    """Those that are not the network's."""
     starts: Starts
 
 
@@ -56,7 +57,7 @@ class Batch(NamedTuple):
 
     residuals: Float[Array, "path series time asset"]
     condition: Condition | None
-    colour: PyTree
+    colour: Colour | None
 
 
 class Setting(NamedTuple):
@@ -69,6 +70,10 @@ class Setting(NamedTuple):
     signs: Float[Array, " path"]
     options: dict[str, Any]
     guide: Callable[[Latent], Float[Array, " path"]] | None = None
+
+    def signed(self, bars: Block, factor: Array | float = 1.0) -> Block:
+        """With each window's sign, and this factor, on the returns."""
+        return bars if bars.returns is None else bars._replace(returns=bars.returns * self.signs * factor)
 
     def draw(self, fix: Callable[[Latent], Latent] | None = None) -> Latent:
         """Guidance may move the predicted noise by as much as its own size, and no more."""
@@ -85,6 +90,9 @@ class DiffTime(Trained):
     """
 
     name = "difftime"
+    revision = 2
+    record = Params
+    takes_values = True
     ticks = True
     validate_every = 200
 
@@ -125,9 +133,19 @@ class DiffTime(Trained):
             "patch": -(-window // 15),
             "memory": default_memory(layout, bars, default_patch(layout, 15)),
             "batch_size": 2 ** int(np.clip(np.log2(480 / layout.assets), 1, 6)),
-            **({} if layout.priced else _PLAIN_VALUES),
+            **(_PLAIN_VALUES if layout.values else {}),
             **preset,
         }
+
+    @classmethod
+    def upgrade(cls, saved: Saved) -> Saved:
+        """Revision 1 kept plain values beside returns that meant nothing, and levels that were never used."""
+        params = dict(saved.params)
+        if saved.layout.values or not saved.options["conditional"]:
+            del params["levels"]
+        if saved.layout.values and "forecast" in params:
+            params["forecast"] = of_values_alone(params["forecast"])
+        return saved._replace(params=params)
 
     @property
     def forecaster(self) -> Forecaster:
@@ -138,7 +156,7 @@ class DiffTime(Trained):
         return Denoiser(self.layout, self.patch, self.width, self.layers, self.heads, self.dropout, self.gated)
 
     @property
-    def features(self) -> Features:
+    def features(self) -> Transform:
         return "seasonal" if self.conditional else "standard"
 
     @property
@@ -165,7 +183,7 @@ class DiffTime(Trained):
 
     @property
     def _series(self) -> int:
-        return 1 + (self.layout.volumes and self.layout.priced)
+        return len(self.layout.channels)
 
     @property
     def _past(self) -> int:
@@ -173,41 +191,43 @@ class DiffTime(Trained):
         return self.conditional * (max(self.layout.bars_per_day // 4, 1) if self.layout.sequences else self.window)
 
     def stacked(self, bars: Block) -> Latent:
-        return jnp.stack([x for x in bars[not self.layout.priced :] if x is not None])
+        return jnp.stack(jax.tree.leaves(bars))
 
-    def outlook(self, params: PyTree, memory: Memory | None, slots: Clock) -> tuple[Outlook, Condition | None]:
+    def outlook(self, params: Params, memory: Memory | None, slots: Clock) -> tuple[Outlook, Condition | None]:
         if memory is None or not self.conditional:
             zero = jnp.zeros((1, 1))
-            return Outlook(zero, zero if self.layout.volumes else None, zero[0]), None
-        outlook = self.forecaster.outlook(params["forecast"], memory, slots[0])
-        parts = [outlook.size[None], jnp.log(memory.size[:3] + FLOOR) - outlook.size]
-        parts = [*parts, jnp.broadcast_to(outlook.stress, parts[0].shape)] if self.layout.priced else []
-        if memory.volume is not None and outlook.volume is not None:
-            parts += [outlook.volume[None], memory.volume[:3] - outlook.volume]
+            return Outlook(zero if self.layout.returns else None, zero if self.layout.levels else None, None), None
+        outlook, parts = self.forecaster.outlook(params.forecast, memory, slots[0]), []
+        if memory.size is not None and outlook.size is not None and outlook.stress is not None:
+            size = outlook.size[None]
+            parts += [size, jnp.log(memory.size[:3] + FLOOR) - size, jnp.broadcast_to(outlook.stress, size.shape)]
+        if memory.level is not None and outlook.level is not None:
+            parts += [outlook.level[None], memory.level[:3] - outlook.level]
         # Bounded, so that a wild history cannot take the network far from what it has seen.
         return outlook, Condition(slots, 2 * jnp.tanh(jnp.concatenate(parts) / 2))
 
     @property
     def stride(self) -> int:
-        """Training windows start where the memory is updated."""
+        """Training windows, too, start where the memory is updated."""
         return self.forecaster.patch if self.conditional else 1
 
     def split(self, real: Window) -> tuple[Window, Starts]:
         real = jax.tree.map(lambda x: x[len(x) % self.stride :], real)
-        observed = np.isfinite(real.series.returns).any(1)
+        observed = real.series.observed.any(1)
         sequence = self.layout.bars_per_day if self.layout.sequences else None
         return real, choose_starts(observed, self._past, self.window, sequence, self.stride)
 
     def prepare(self, real: Window) -> Data:
         real, starts = self.split(real)
-        data = Data(real, None, {}, starts)
+        data = Data(real, None, Params(None, None, None, None), starts)
         if self.conditional:
             patches = self.forecaster.cut(real)
             forecast = self.forecaster.fit(patches, self.window // self.stride)
-            data = data._replace(memory=patches.memory, fixed={"forecast": forecast})
+            data = data._replace(memory=patches.memory, params=data.params._replace(forecast=forecast))
         if self.whiten:
             windows = jax.jit(self._windows)(data, spaced(data.starts.training, self.affordable(4096)))
-            data.fixed["colour"] = fit_colour(np.moveaxis(windows.residuals, 0, -1), self.layout.priced)
+            colour = fit_colour(np.moveaxis(windows.residuals, 0, -1), self.layout.channels)
+            data = data._replace(params=data.params._replace(colour=colour))
         return data
 
     def affordable(self, windows: int) -> int:
@@ -221,9 +241,9 @@ class DiffTime(Trained):
 
     def _windows(self, data: Data, starts: Array) -> Batch:
         memory, bars, slots = self._real(data, starts)
-        outlook, condition = self.outlook(data.fixed, memory, slots)
+        outlook, condition = self.outlook(data.params, memory, slots)
         path_first = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (self.stacked(residuals(bars, outlook)), condition))
-        return Batch(path_first[0], path_first[1], data.fixed.get("colour"))
+        return Batch(path_first[0], path_first[1], data.params.colour)
 
     def init(self, key: PRNGKeyArray, data: Data) -> Averaged:
         x, condition = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), self._windows(data, data.starts.training[:1])[:2])
@@ -237,11 +257,11 @@ class DiffTime(Trained):
         """The error in the predicted noise or, with `whiten`, in the velocity, at the bars that were observed."""
         x, condition = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), batch[:2])
         noise_key, level_key, dropout_key = jax.random.split(key, 3)
-        source, paths, priced = Noise.drawn(noise_key, x.shape[-1]), x.shape[-1], self.layout.priced
+        source, paths, channels = Noise.drawn(noise_key, x.shape[-1]), x.shape[-1], self.layout.channels
         noise, filler = source.normals(0, x.shape[:-1])
         seen = jnp.isfinite(x)
-        x = jnp.where(seen, jnp.clip(x, -30, 30), coloured(batch.colour, filler, priced))
-        x = coloured(batch.colour, self._signed(x, _signs(source)), priced, -1)
+        x = jnp.where(seen, jnp.clip(x, -30, 30), coloured(batch.colour, filler, channels))
+        x = coloured(batch.colour, self._signed(x, _signs(source)), channels, -1)
         # Evenly spread levels make a batch's loss less noisy.
         level = ((jnp.arange(paths) + jax.random.uniform(level_key)) * (LEVELS - 1e-3) / paths).astype(jnp.int32)
         size, spread = _shares(level)
@@ -251,7 +271,7 @@ class DiffTime(Trained):
         return jnp.where(seen, (output - target) ** 2, 0).mean()
 
     def _signed(self, x: Latent, signs: Float[Array, " path"]) -> Latent:
-        return jnp.concatenate([x[:1] * signs, x[1:]]) if self.layout.priced else x
+        return jnp.concatenate([x[:1] * signs, x[1:]]) if self.layout.returns else x
 
     def train_step(self, state: Averaged, batch: Batch, key: PRNGKeyArray) -> tuple[Averaged, Metrics]:
         loss, gradient = jax.value_and_grad(self._loss)(state.params, batch, key, True)
@@ -265,49 +285,47 @@ class DiffTime(Trained):
         starts = spaced(data.starts.validation, groups.size)[groups]
         return {"validation": lax.map(one, (starts, jax.random.split(key, 16))).mean()}
 
-    def finish(self, state: Averaged, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
-        params = {**data.fixed, "denoiser": state.average, "levels": no_levels(self.layout.assets)}
+    def finish(self, state: Averaged, data: Data, scaling: Scaling, key: PRNGKeyArray) -> Params:
+        params = data.params._replace(denoiser=state.average)
         return self.levelled(params, *self._real(data, spaced(data.starts.training, self.affordable(4096))), key)
 
-    def levelled(self, params: PyTree, carry: PyTree, real: Block, slots: Clock, key: PRNGKeyArray) -> PyTree:
+    def levelled(self, params: Params, carry: PyTree, real: Block, slots: Clock, key: PRNGKeyArray) -> Params:
         """The parameters, with the levels of their windows corrected to those of these real ones."""
-        if not self.layout.priced or not self.conditional:
+        if self.layout.values or not self.conditional:
             return params
-        made = self.windows({**params, "levels": no_levels(self.layout.assets)}, carry, slots, key)
+        made = self.after_each(params._replace(levels=Levels.none(self.layout.assets)), carry, slots, key)
         outlook = self.outlook(params, self.memory_of(carry), slots)[0]
-        return {**params, "levels": fit_levels(residuals(real, outlook), residuals(made, outlook))}
+        return params._replace(levels=fit_levels(residuals(real, outlook), residuals(made, outlook)))
 
     def memory_of(self, carry: PyTree) -> Memory | None:
         return carry
 
-    def windows(self, params: PyTree, carry: PyTree, slots: Clock, key: PRNGKeyArray) -> Block:
-        """One window for each of many paths, a few paths at a time."""
-        count = slots.shape[1]
-        size = min(max((128 if self.gated else 4) // self.layout.assets, 1), count)
-        if jax.default_backend() != "cpu":
-            size = min(max((1 << 31) // self.scratch_bytes, 1), count)
-        advance, inputs = _compiled_advance(self), jax.device_get((carry, slots))
+    def after_each(self, params: Params, carry: PyTree, slots: Clock, key: PRNGKeyArray) -> Block:
+        """One window for each of many paths, in features."""
+        devices, inputs = Devices(hardware.local_mesh(1)), jax.device_get((carry, slots))
+        count, noise = slots.shape[1], Noise.drawn(key, 0)
 
-        def chunk(first: int) -> Block:
-            rows = np.minimum(np.arange(first, first + size), count - 1)
+        def make(rows: Int[np.ndarray, " path"]) -> Series:
             carry, slots = jax.tree.map(lambda x: x[..., rows], inputs)
-            noise = Noise.drawn(key, size)._replace(ids=rows.astype(np.uint32))  # type: ignore[arg-type]
-            return jax.device_get(advance(params, carry, noise, slots)[1])
+            own = noise._replace(ids=rows.astype(np.uint32))  # type: ignore[arg-type]
+            return devices.fetched(
+                devices.run(Program(DiffTime.advance, 1), self, params, carry, own, slots)[1]
+            ).by_path()
 
-        made = hardware.in_order(chunk, range(0, count, size), hardware.cores())
-        return jax.tree.map(lambda *xs: np.concatenate(xs, -1)[..., :count], *made)
+        size = min(devices.chunk_size(self, count, 0), count)
+        return hardware.in_chunks(make, range(count), size, devices.workers(False)).paths_last()
 
-    def start(self, params: PyTree, history: Window) -> PyTree:
+    def start(self, params: Params, history: Window) -> PyTree:
         return self.forecaster.start(history) if self.conditional else None
 
-    def setting(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> Setting:
+    def setting(self, params: Params, carry: PyTree, noise: Noise, clock: Clock) -> Setting:
         """Returns take the window's random sign last of all, which leaves them no drift whatever the weights."""
         outlook, condition = self.outlook(params, self.memory_of(carry), clock)
         shape = self._series, self.window, self.layout.assets
-        outlook = with_levels(params["levels"], outlook, noise)
+        outlook = outlook if params.levels is None else with_levels(params.levels, outlook, noise)
 
         def denoise(x: Latent, level: Array) -> Latent:
-            output: Any = self.denoiser.apply({"params": params["denoiser"]}, x, level[None], condition)
+            output: Any = self.denoiser.apply({"params": params.denoiser}, x, level[None], condition)
             if not self.whiten:
                 return output
             size, spread = _shares(level)
@@ -319,22 +337,20 @@ class DiffTime(Trained):
             return jnp.concatenate(own.normals(0, (-(-count // 2),)))[:count].reshape(*shape, -1)
 
         def bars(x: Latent) -> Block:
-            x = coloured(params.get("colour"), x, self.layout.priced)
-            volumes = None if outlook.volume is None else x[-1] + outlook.volume
-            return Block(x[0] * jnp.exp(outlook.size), volumes)
+            x = coloured(params.colour, x, self.layout.channels)
+            return outlook.applied(self.layout.block(x[0], x[-1]), self.layout)
 
         return Setting(denoise, normals, bars, _signs(noise), {"sampler": self.sampler, "steps": self.sampling_steps})
 
-    def remembered(self, params: PyTree, carry: PyTree, bars: Block, clock: Clock) -> PyTree:
+    def remembered(self, params: Params, carry: PyTree, bars: Block, clock: Clock) -> PyTree:
         return None if carry is None else self.forecaster.along(carry, bars)[0]
 
-    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+    def advance(self, params: Params, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
         setting = self.setting(params, carry, noise, clock)
-        bars = setting.bars(setting.draw())
-        bars = bars._replace(returns=bars.returns * setting.signs)
+        bars = setting.signed(setting.bars(setting.draw()))
         return self.remembered(params, carry, bars, clock), bars
 
-    def react(self, params: PyTree, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
+    def react(self, params: Params, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
         return None if carry is None else self.forecaster.react(carry, moves)
 
 
@@ -348,8 +364,3 @@ def _shares(level: Array) -> tuple[Array, ...]:
 
 def _signs(noise: Noise) -> Float[Array, " path"]:
     return jnp.where(noise.bits(1, ())[0] % 2 == 0, 1.0, -1.0)
-
-
-@lru_cache(8)
-def _compiled_advance(method: DiffTime) -> Callable:
-    return jax.jit(method.advance, compiler_options=hardware.compiler_options(jax.local_devices()[0]))

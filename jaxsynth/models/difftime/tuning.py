@@ -6,14 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxsynth.market.features import Block, Scaling
-from jaxsynth.models.difftime.guided import Carry, Guided
-from jaxsynth.models.protocol import Clock, Window
-from jaxsynth.models.windows import spaced
+from jaxsynth.market.features import Block, Clock, Scaling, Window
+from jaxsynth.models.difftime.guided import Carry, Guided, guide_of
+from jaxsynth.models.difftime.parameters import Params, Tried
+from jaxsynth.models.nn.windows import spaced
 from jaxsynth.noise import Noise
 from jaxsynth.stats.correlation import pairwise
 from jaxsynth.stats.series import mean
@@ -40,18 +39,18 @@ class Cases(NamedTuple):
         return jax.tree.map(lambda x: x[..., :: self.slots.shape[1] // 8], self)
 
 
-def _cases(method: Guided, params: PyTree, real: Window, starts: Int[Array, " path"]) -> Cases:
+def _cases(method: Guided, params: Params, real: Window, starts: Int[Array, " path"]) -> Cases:
     windows = real.take(starts, method.window)
-    carry = method.spread(method.starts(params, real, starts), jnp.arange(len(starts)))
+    carry = method.for_paths(method.starts(params, real, starts), jnp.arange(len(starts)))
     return Cases(carry, windows.series.paths_last(), windows.slots.T)
 
 
-def _with(params: PyTree, **changes: PyTree) -> PyTree:
-    return {**params, "guide": {**params["guide"], **changes}}
+def _with(params: Params, **changes: PyTree) -> Params:
+    return params._replace(guide=guide_of(params)._replace(**changes))
 
 
 @partial(jax.jit, static_argnums=0)
-def _unit(method: Guided, params: PyTree, cases: Cases, key: PRNGKeyArray) -> Float[Array, ""]:
+def _unit(method: Guided, params: Params, cases: Cases, key: PRNGKeyArray) -> Float[Array, ""]:
     """The factor that gives the critic's gradient a root mean square of 1, on white windows."""
     noise = Noise.drawn(key, cases.slots.shape[1])
     setting = method.setting(_with(params, weight=1.0, unit=1.0), cases.carry, noise, cases.slots)
@@ -66,7 +65,7 @@ def _correlations(method: Guided, bars: Block, like: Block) -> Float[np.ndarray,
     return mean(pairwise(np.where(np.isnan(real), np.nan, channels)), empty=0.0)
 
 
-def _tuned_head(method: Guided, params: PyTree, cases: Cases, key: PRNGKeyArray) -> PyTree:
+def _tuned_head(method: Guided, params: Params, cases: Cases, key: PRNGKeyArray) -> Params:
     """The parameters, with the critic's correlation head trained against the guided diffusion itself.
 
     The head is linear, so it pushes correlations without a target. Its Wasserstein gradient is the real
@@ -77,26 +76,24 @@ def _tuned_head(method: Guided, params: PyTree, cases: Cases, key: PRNGKeyArray)
     # Returns take a random sign afterwards, so their correlation with volumes means nothing.
     free = (series[:, None] == series) & ~np.eye(len(head), dtype=bool)
     for round_ in range(_ROUNDS):
-        made = method.windows(params, cases.carry, cases.slots, jax.random.fold_in(key, round_))
+        made = method.after_each(params, cases.carry, cases.slots, jax.random.fold_in(key, round_))
         head += (wanted - _correlations(method, made, cases.bars)) * free / max(round_ - 3, 1)
         size = np.linalg.norm(head) + 1e-12
-        params = _with(params, gan=method.gan.with_head(params["guide"]["gan"], jnp.asarray(head / size, jnp.float32)))
+        params = _with(params, gan=method.gan.with_head(guide_of(params).gan, jnp.asarray(head / size, jnp.float32)))
         weight = jnp.float32(size / len(head) ** 0.5 / _RESPONSE)
         params = _with(params, weight=weight, unit=_unit(method, params, cases.few(), key))
     return params
 
 
-def tune(
-    method: Guided, params: PyTree, real: Window, weight: float | None, head: bool, seed: int
-) -> tuple[PyTree, pd.DataFrame]:
-    """The guided parameters; and, if the weight is left to be chosen, the errors at each one tried."""
+def tune(method: Guided, params: Params, real: Window, weight: float | None, head: bool, seed: int) -> Params:
+    """The guided parameters. If the weight is left to be chosen, they record the errors at each one tried."""
     keys = jax.random.split(jax.random.key(seed), 3)
     real, starts = method.split(real)
-    scaling, count = Scaling(**params["guide"]["own_scaling"]), method.affordable(1024)
+    scaling, count = guide_of(params).own_scaling, method.affordable(1024)
     training = _cases(method, params, real, spaced(starts.training, max(count // 2, 64)))
     if head and method.layout.assets > 1:
         params = _tuned_head(method, params, training, keys[0])
-        candidates = [round(float(params["guide"]["weight"]) * multiple, 6) for multiple in _MULTIPLES]
+        candidates = [round(float(guide_of(params).weight) * multiple, 6) for multiple in _MULTIPLES]
     else:
         params, candidates = _with(params, unit=_unit(method, params, training.few(), keys[0])), list(_WEIGHTS)
 
@@ -104,21 +101,22 @@ def tune(
     if weight is None:
         held = _cases(method, params, real, spaced(starts.validation, count))
         for candidate in (0.0, *candidates):
-            made = method.windows(_with(params, weight=jnp.float32(candidate)), held.carry, held.slots, keys[1])
-            tried[candidate] = found = window_errors(*(_moves(method, scaling, x, held) for x in (made, held.bars)))
+            made = method.after_each(_with(params, weight=jnp.float32(candidate)), held.carry, held.slots, keys[1])
+            tried[candidate] = found = window_errors(*(_moves(scaling, x, held) for x in (made, held.bars)))
             if any(not found[name] <= tried[0.0][name] + most for name, most in _TOLERATED.items()):
                 break
             if candidate and (weight is None or found["correlation"] < tried[weight]["correlation"]):
                 weight = candidate
     params = _with(params, weight=jnp.float32(weight or 0))
-    if weight:
-        params = method.levelled(params, *training, keys[2])
-    return params, pd.DataFrame.from_dict(tried, orient="index").rename_axis("weight")
+    if tried:
+        rows = [Tried(weight=candidate, **errors) for candidate, errors in tried.items()]  # type: ignore[arg-type]
+        params = _with(params, tried=Tried(*jnp.asarray(rows, jnp.float32).T))
+    return method.levelled(params, *training, keys[2]) if weight else params
 
 
-def _moves(method: Guided, scaling: Scaling, bars: Block, like: Cases) -> Float[np.ndarray, "path time asset"]:
+def _moves(scaling: Scaling, bars: Block, like: Cases) -> Float[np.ndarray, "path time asset"]:
     """Returns in real units, or the changes in plain values; missing wherever the real ones are."""
-    if not method.layout.priced:
-        return np.diff(np.asarray(bars.volumes), axis=0).transpose(2, 0, 1)
-    returns = np.asarray(bars.returns) * np.asarray(scaling.scale)[like.slots].swapaxes(1, 2)
-    return np.where(np.isnan(like.bars.returns), np.nan, returns).transpose(2, 0, 1)
+    if scaling.returns is None:
+        return np.diff(np.asarray(bars.values), axis=0).transpose(2, 0, 1)
+    returns = np.asarray(bars.returns) * np.asarray(scaling.returns.size)[like.slots].swapaxes(1, 2)
+    return np.where(np.isnan(np.asarray(like.bars.returns)), np.nan, returns).transpose(2, 0, 1)

@@ -4,10 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsynth.models.layers import leaky
+from jaxsynth.models.nn.layers import leaky
 
 Windows = Float[Array, "time path"]
-Features = Float[Array, "path time channel"]
+Activations = Float[Array, "path time channel"]
 
 CORRUPTION = 0.5
 _TAPS = 5
@@ -24,7 +24,7 @@ class Convolution(nn.Module):
     stride: int = 1
 
     @nn.compact
-    def __call__(self, x: Features) -> Features:
+    def __call__(self, x: Activations) -> Activations:
         paths, bars, inputs = x.shape
         kernel = self.param("kernel", nn.initializers.he_normal(), (_TAPS, inputs, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
@@ -43,7 +43,7 @@ class Autoencoder(nn.Module):
         self.up = [Convolution(32), Convolution(16)]
         self.output = Convolution(1)
 
-    def encode(self, x: Windows) -> list[Features]:
+    def encode(self, x: Windows) -> list[Activations]:
         """Each layer's features."""
         found = [x.T[..., None]]
         for layer in self.down:

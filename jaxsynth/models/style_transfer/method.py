@@ -11,14 +11,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth import hardware
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
-from jaxsynth.market.features import Block, Features, Scaling
-from jaxsynth.models.averaged import Averaged, adam
-from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
-from jaxsynth.models.resampling import below
+from jaxsynth.market.features import Block, Clock, Scaling, Transform, Window
+from jaxsynth.models.nn.averaged import Averaged, adam
+from jaxsynth.models.nn.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.models.style_transfer import styles, transfer
 from jaxsynth.models.style_transfer.autoencoder import CORRUPTION, Autoencoder, Windows, standardised
-from jaxsynth.models.windows import Starts, choose_starts, draw, spaced
-from jaxsynth.noise import Noise
+from jaxsynth.models.style_transfer.styles import Library
+from jaxsynth.noise import Noise, below
+from jaxsynth.protocol import Layout, Metrics, Trained, choice
 
 _PUBLISHED = {
     "steps": 5000,
@@ -35,12 +35,24 @@ _QUANTILES = 1 / (1 + np.exp(-np.linspace(-8, 8, 65)))
 _LAGS = 8
 
 
-class Data(NamedTuple):
+class Params(NamedTuple):
+    network: PyTree
+    """The autoencoder's parameters."""
     content: Float[Array, " bar"]
     size: Float[Array, ""]
     """The content's standard deviation in real units."""
+    styles: Library
+    filter: Float[Array, " lag"] | None = None
+    """What takes the content's autocorrelation out."""
+    quantiles: Float[Array, "2 quantile"] | None = None
+    """Those of transferred windows, and those of the real texture."""
+
+
+class Data(NamedTuple):
+    content: Float[Array, " bar"]
+    size: Float[Array, ""]
     starts: Starts
-    styles: PyTree
+    styles: Library
 
 
 class Carry(NamedTuple):
@@ -61,6 +73,7 @@ class StyleTransfer(Trained):
     """
 
     name = "style-transfer"
+    record = Params
     path_axis = 1
     validate_every = 250
     takes_content = True
@@ -82,7 +95,7 @@ class StyleTransfer(Trained):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.layout.assets != 1 or not self.layout.priced:
+        if self.layout.assets != 1 or self.layout.values:
             raise JaxsynthError(
                 "style-transfer models one series of prices, and knows nothing of correlation. "
                 "Choose one with --symbols (Market.select)."
@@ -96,7 +109,7 @@ class StyleTransfer(Trained):
         return _PUBLISHED if given.get("preset") == "published" else {}
 
     @property
-    def features(self) -> Features:
+    def features(self) -> Transform:
         return "seasonal" if self.layout.bars_per_day > 1 else "standard"
 
     @property
@@ -158,49 +171,48 @@ class StyleTransfer(Trained):
         windows = styles.stretch(data.content, spaced(data.starts.validation, 256), 0, self.window)
         return {"validation": self._loss(state.average, windows.T, key)}
 
-    def finish(self, state: Averaged, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+    def finish(self, state: Averaged, data: Data, scaling: Scaling, key: PRNGKeyArray) -> Params:
         """Measures two corrections: a filter that takes the content's autocorrelation out, and a map of quantiles."""
-        params = {"network": state.average, "content": data.content, "size": data.size, "styles": data.styles}
+        params = Params(state.average, data.content, data.size, data.styles)
         if not self.calibrate:
             return params
         noise, lags = Noise.drawn(key, 256), range(_LAGS + 1)
         x = np.asarray(jax.jit(self.content)(params, noise), np.float64)
         lagged = np.stack([x[_LAGS - lag : len(x) - lag].ravel() for lag in lags], 1)
         slopes = np.linalg.lstsq(lagged[:, 1:], lagged[:, 0], rcond=None)[0]
-        params["filter"] = jnp.asarray([1, *-slopes], jnp.float32)
+        params = params._replace(filter=jnp.asarray([1, *-slopes], jnp.float32))
 
-        def windows(params: PyTree) -> Windows:
-            rank = below(noise.bits(3, ())[0], len(data.styles["order"]))
+        def windows(params: Params) -> Windows:
+            rank = below(noise.bits(3, ())[0], len(data.styles.order))
             tail = noise.normals(3, (self.overlap,))[1]
             return self._transferred(params, tail, rank, self._whitened(params, noise), noise)[0][self.overlap :]
 
         made = jax.jit(windows, compiler_options=hardware.compiler_options(jax.local_devices()[0]))(params)
-        ends = [np.quantile(x, _QUANTILES) for x in (np.asarray(made), np.asarray(data.styles["texture"]))]
-        return {**params, "quantiles": jnp.asarray(np.stack(ends), jnp.float32)}
+        ends = [np.quantile(x, _QUANTILES) for x in (np.asarray(made), np.asarray(data.styles.texture))]
+        return params._replace(quantiles=jnp.asarray(np.stack(ends), jnp.float32))
 
-    def content(self, params: PyTree, noise: Noise, bars: int | None = None) -> Windows:
+    def content(self, params: Params, noise: Noise, bars: int | None = None) -> Windows:
         """The autoencoder's paths, each from a random stretch of the content, and with a random sign."""
         starts, signs = noise.bits(2, ())
-        x = styles.stretch(params["content"], below(starts, len(params["content"])), 0, bars or self.window)
-        return self.reconstructed(params["network"], standardised(x), noise) * jnp.where(signs % 2 == 0, 1, -1)
+        x = styles.stretch(params.content, below(starts, len(params.content)), 0, bars or self.window)
+        return self.reconstructed(params.network, standardised(x), noise) * jnp.where(signs % 2 == 0, 1, -1)
 
-    def _whitened(self, params: PyTree, noise: Noise) -> Windows:
+    def _whitened(self, params: Params, noise: Noise) -> Windows:
         """Content without autocorrelation: a minute's bid-ask bounce would be a pattern to trade on."""
         content = self.content(params, noise)
         if self.smoothing:  # Volatility is to cluster as the days' does, not as the minutes' too.
             content /= styles.envelope_of(content, self.smoothing)
-        return standardised(
-            jnp.stack([w * jnp.roll(content, lag, 0) for lag, w in enumerate(params.get("filter", [1]))]).sum(0)
-        )
+        taps = [1] if params.filter is None else list(params.filter)
+        return standardised(jnp.stack([tap * jnp.roll(content, lag, 0) for lag, tap in enumerate(taps)]).sum(0))
 
     def _transferred(
-        self, params: PyTree, tail: Array, rank: Int[Array, " path"], content: Windows, noise: Noise
+        self, params: Params, tail: Array, rank: Int[Array, " path"], content: Windows, noise: Noise
     ) -> tuple[Windows, Int[Array, " path"]]:
         """A window that starts with `tail`, and the day on which its style's new bars start."""
-        encode: Any = partial(Autoencoder().apply, {"params": params["network"]}, method="encode")
+        encode: Any = partial(Autoencoder().apply, {"params": params.network}, method="encode")
         paths = content.shape[1]
-        days = styles.candidates(params["styles"], rank, noise, self.candidates, self.smoothing > 0)
-        offered = styles.stretch(params["styles"]["texture"], days, -self.overlap, self.block)
+        days = styles.candidates(params.styles, rank, noise, self.candidates, self.smoothing > 0)
+        offered = styles.stretch(params.styles.texture, days, -self.overlap, self.block)
         deep = encode(standardised(offered.reshape(self.window, -1)))[-1].reshape(-1, paths, self.window // 4, 64)
         wanted = encode(content)[-1]
         # By plain distance, a style with small features is nearest to everything, and is chosen too often.
@@ -213,29 +225,30 @@ class StyleTransfer(Trained):
         held = jnp.arange(self.window)[:, None] < self.overlap
         return transfer.optimise(losses, start, held, self.transfer_steps, self.transfer_rate, self.momentum), day
 
-    def start(self, params: PyTree, history: Window) -> Carry:
-        returns = history.series.returns[:, 0]
+    def start(self, params: Params, history: Window) -> Carry:
+        returns = jnp.asarray(history.series.returns)[:, 0]
         level = styles.recent_level(returns[-styles.RECENT :])
         size = level * (np.pi / 2) ** 0.5 if self.smoothing else 1
         tail = jnp.clip(jnp.nan_to_num(returns[len(returns) - self.overlap :]) / size, -5, 5)
-        return Carry(tail, styles.rank_of_level(params["styles"], level)[None], jnp.full(1, size, jnp.float32))
+        return Carry(tail, styles.rank_of_level(params.styles, level)[None], jnp.full(1, size, jnp.float32))
 
-    def restyle(self, params: PyTree, carry: Carry, content: Windows, noise: Noise) -> tuple[Carry, Block]:
+    def restyle(self, params: Params, carry: Carry, content: Windows, noise: Noise) -> tuple[Carry, Block]:
         """The next block, from a standardised window of content."""
-        library = params["styles"]
+        library = params.styles
         y, day = self._transferred(params, carry.tail, carry.rank[0], content, noise)
         texture = y[self.overlap :]
-        envelope = styles.stretch(library["envelope"], day, 0, self.block)
+        envelope = styles.stretch(library.envelope, day, 0, self.block)
         if self.smoothing:  # The envelope starts where the last one ended.
             fading = np.exp(-np.arange(self.block, dtype=np.float32) / (2 * self.smoothing))[:, None]
-            envelope *= (carry.level / styles.stretch(library["envelope"], day, -1, 0)) ** fading
+            envelope *= (carry.level / styles.stretch(library.envelope, day, -1, 0)) ** fading
         if self.calibrate:
-            texture = jnp.interp(texture, params["quantiles"][0], params["quantiles"][1], "extrapolate", "extrapolate")
+            made, real = jnp.asarray(params.quantiles)
+            texture = jnp.interp(texture, made, real, "extrapolate", "extrapolate")
             # The transfer copies the style's mean. A random walk's takes its place, and leaves no drift.
             texture += noise.normals(4, ())[0] * self.block**-0.5 - texture.mean(0)
-        ranks = jnp.argsort(library["order"]).astype(jnp.int32)
+        ranks = jnp.argsort(library.order).astype(jnp.int32)
         carry = Carry(y[self.block :], ranks[(day + self.block) % len(ranks)][None], envelope[-1:])
         return carry, Block((texture * envelope)[:, None], None)
 
-    def advance(self, params: PyTree, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
+    def advance(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
         return self.restyle(params, carry, self._whitened(params, noise), noise)

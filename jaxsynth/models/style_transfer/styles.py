@@ -5,21 +5,31 @@ volatility was about what the path's is now. That choice moves evenly among rank
 and crises come as often as they did.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 from scipy.ndimage import gaussian_filter1d
 
-from jaxsynth.models.resampling import below
-from jaxsynth.noise import Noise
+from jaxsynth.noise import Noise, below
 
 RECENT = 64
 """The bars that set a path's current volatility."""
 _WEIGHTS = (0.95 ** np.arange(RECENT)[::-1]).astype(np.float32)
 _NEAR = 0.04
 """How far in rank a style may be from the path, as a share of the data."""
+
+
+class Library(NamedTuple):
+    """Daily returns as a slow envelope of volatility times a texture."""
+
+    envelope: Float[Array, " day"]
+    texture: Float[Array, " day"]
+    order: Int[Array, " day"]
+    """The days, from the calmest recent past to the wildest."""
+    levels: Float[Array, " day"]
+    """The `recent_level` of each, in that order."""
 
 
 def recent_level(returns: Float[Array, "time *batch"]) -> Float[Array, "*batch"]:
@@ -37,8 +47,8 @@ def envelope_of(returns: Any, smoothing: float) -> Any:
     )
 
 
-def library(returns: Float[np.ndarray, " day"], smoothing: float) -> PyTree:
-    """Returns as a slow envelope of volatility times a texture. Without `smoothing`, the envelope is flat."""
+def library(returns: Float[np.ndarray, " day"], smoothing: float) -> Library:
+    """Without `smoothing`, the envelope is flat."""
     returns = returns - returns.mean()
     envelope = envelope_of(returns, smoothing) if smoothing else np.ones_like(returns)
     texture = returns / envelope
@@ -46,24 +56,24 @@ def library(returns: Float[np.ndarray, " day"], smoothing: float) -> PyTree:
     before = np.arange(len(returns)) + np.arange(-RECENT, 0)[:, None]
     levels = np.asarray(recent_level(jnp.asarray(returns[before % len(returns)])))
     order = np.argsort(levels, kind="stable")
-    found = {"envelope": envelope, "texture": texture, "levels": levels[order]}
-    return {"order": jnp.asarray(order, jnp.int32), **{name: jnp.asarray(x, jnp.float32) for name, x in found.items()}}
+    envelope, texture, levels = (jnp.asarray(x, jnp.float32) for x in (envelope, texture, levels[order]))
+    return Library(envelope, texture, jnp.asarray(order, jnp.int32), levels)  # type: ignore[arg-type]
 
 
-def rank_of_level(styles: PyTree, level: Float[Array, "*batch"]) -> Int[Array, "*batch"]:
-    return jnp.minimum(jnp.searchsorted(styles["levels"], level), len(styles["levels"]) - 1).astype(jnp.int32)
+def rank_of_level(styles: Library, level: Float[Array, "*batch"]) -> Int[Array, "*batch"]:
+    return jnp.minimum(jnp.searchsorted(styles.levels, level), len(styles.levels) - 1).astype(jnp.int32)
 
 
 def candidates(
-    styles: PyTree, rank: Int[Array, " path"], noise: Noise, count: int, near: bool
+    styles: Library, rank: Int[Array, " path"], noise: Noise, count: int, near: bool
 ) -> Int[Array, "count path"]:
     """Days on which a style may start: anywhere, or near this rank, with ranks past either end reflected."""
-    days, bits = len(styles["order"]), noise.bits(0, (count,))[0]
+    days, bits = len(styles.order), noise.bits(0, (count,))[0]
     if not near:
         return below(bits, days)
     reach = max(int(_NEAR * days), 1)
     ranks = (rank + below(bits, 2 * reach + 1) - reach) % (2 * days)
-    return styles["order"][jnp.minimum(ranks, 2 * days - 1 - ranks)]
+    return styles.order[jnp.minimum(ranks, 2 * days - 1 - ranks)]
 
 
 def stretch(values: Float[Array, " day"], starts: Int[Array, "*batch"], first: int, last: int) -> Array:

@@ -8,13 +8,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxsynth.models.style_transfer.autoencoder import Features, Windows
+from jaxsynth.models.style_transfer.autoencoder import Activations, Windows
 
-Encode = Callable[[Windows], list[Features]]
+Encode = Callable[[Windows], list[Activations]]
 
 
 @jax.custom_vjp
-def _gram(features: Features) -> Float[Array, "path channel channel"]:
+def _gram(features: Activations) -> Float[Array, "path channel channel"]:
     return jnp.einsum("pta,ptb->pab", features, features) / features.shape[1]
 
 

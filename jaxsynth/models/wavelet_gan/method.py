@@ -12,17 +12,17 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.errors import JaxsynthError, whole_number
-from jaxsynth.market.features import Block, Features, Scaling
-from jaxsynth.models.forecast import Outlook, residuals
-from jaxsynth.models.forecaster import Forecaster, default_memory, default_patch
-from jaxsynth.models.levels import fit_levels, no_levels, with_levels
-from jaxsynth.models.memory import Memory
-from jaxsynth.models.protocol import Clock, Layout, Metrics, Trained, Window, choice
-from jaxsynth.models.wavelet_gan import spread as spreads
+from jaxsynth.market.features import Block, Clock, Scaling, Transform, Window
+from jaxsynth.models.nn.windows import choose_starts, spaced
+from jaxsynth.models.volatility.forecast import Outlook, residuals
+from jaxsynth.models.volatility.forecaster import Forecaster, default_memory, default_patch
+from jaxsynth.models.volatility.levels import Levels, fit_levels, with_levels
+from jaxsynth.models.volatility.memory import Memory
+from jaxsynth.models.wavelet_gan import head
 from jaxsynth.models.wavelet_gan.networks import Discriminator, Estimate, Generator, subsample
 from jaxsynth.models.wavelet_gan.targets import detrended, huber, reweighted, scale_factor
-from jaxsynth.models.windows import choose_starts, spaced
 from jaxsynth.noise import Noise
+from jaxsynth.protocol import Layout, Metrics, Trained, choice
 
 _RATES = ("detrend", "encoder", "prediction", "trend", "spread", "discriminator")
 _PUBLISHED = {
@@ -43,6 +43,16 @@ _HUBER_WEIGHT = 100 / 3
 _DRAWS = 16
 
 
+class Params(NamedTuple):
+    generator: PyTree
+    """The variables of the generator, with the head's parameters among them."""
+    forecast: PyTree
+    joint: head.Joint
+    levels: Levels
+    drift: Float[Array, " asset"]
+    """The mean of the point estimates, which the published losses' rollouts take out."""
+
+
 class Carry(NamedTuple):
     candles: Float[Array, "candle asset path"]
     previous: Float[Array, "time asset path"]
@@ -54,7 +64,8 @@ class Data(NamedTuple):
     memory: Memory
     sizes: Float[Array, "asset patch"]
     """The forecast of log volatility before each patch."""
-    fixed: PyTree
+    forecast: PyTree
+    joint: head.Joint
     training: Int[Array, "example 2"]
     """Where a future starts, and its asset."""
     validation: Int[Array, "held 2"]
@@ -82,6 +93,7 @@ class WaveletGAN(Trained):
     """
 
     name = "wavelet-gan"
+    record = Params
     ticks = True
 
     steps: int = 2000
@@ -110,7 +122,7 @@ class WaveletGAN(Trained):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.layout.priced:
+        if self.layout.values:
             raise JaxsynthError("wavelet-gan models returns, so it needs prices. For plain values, use difftime.")
         whole_number("window", self.window, 56, 256)  # The discriminator's six convolutions span 49 bars.
         whole_number("overlap", self.overlap, most=self.window - 1)
@@ -140,7 +152,7 @@ class WaveletGAN(Trained):
         return Generator(self.window, self.window - self.overlap, self.width)
 
     @property
-    def features(self) -> Features:
+    def features(self) -> Transform:
         return "seasonal" if self.scored else "standard"
 
     @property
@@ -176,7 +188,7 @@ class WaveletGAN(Trained):
         patches = self.forecaster.cut(real)
         forecast = self.forecaster.fit(patches, self.horizon // patch)
         outlook = jax.jit(self.forecaster.outlook)(forecast, patches.memory, patches.slots)
-        observed = np.isfinite(real.series.returns)
+        observed = real.series.observed
         starts = choose_starts(observed.any(1), self.candles, self.horizon, None, patch)
 
         def examples(starts: Array) -> Array:
@@ -188,8 +200,7 @@ class WaveletGAN(Trained):
         left = residuals(
             real.take(some, self.horizon).series.paths_last(), jax.tree.map(lambda x: x[..., some // patch], outlook)
         )
-        fixed = {"forecast": forecast, "joint": spreads.fit_joint(left)}
-        return Data(real, patches.memory, outlook.size, fixed, *map(examples, starts))
+        return Data(real, patches.memory, outlook.size, forecast, head.fit_joint(left), *map(examples, starts))
 
     def _examples(self, data: Data, rows: Int[Array, "batch 2"]) -> Batch:
         starts, assets = rows.T
@@ -214,16 +225,16 @@ class WaveletGAN(Trained):
         made: Any = self.generator.apply(variables, x, previous, mutable=["batch_stats"] if train else [])
         return made
 
-    def _spread(self, params: PyTree, estimate: Estimate, x: Array, sizes: Array) -> spreads.Spread:
-        spread: Any = spreads.SpreadHead(self.horizon).apply({"params": params["spread"]}, estimate, x, sizes)
+    def _spread(self, network: PyTree, estimate: Estimate, x: Array, sizes: Array) -> head.Spread:
+        spread: Any = head.SpreadHead(self.horizon).apply({"params": network["spread"]}, estimate, x, sizes)
         return spread
 
     def init(self, key: PRNGKeyArray, data: Data) -> State:
         keys, x, window = jax.random.split(key, 3), jnp.ones((self.candles, 1)), jnp.ones((self.window, 1))
         estimate, variables = self.generator.init_with_output(keys[0], x, window)
-        head = spreads.SpreadHead(self.horizon).init(keys[1], estimate, x, jnp.zeros(1))["params"]
+        own = head.SpreadHead(self.horizon).init(keys[1], estimate, x, jnp.zeros(1))["params"]
         generator, critic = (
-            {**variables["params"], "spread": head},
+            {**variables["params"], "spread": own},
             Discriminator(self.discriminator_width).init(keys[2], window),
         )
         optimiser = self._optimiser().init({**generator, "discriminator": critic["params"]})
@@ -245,8 +256,8 @@ class WaveletGAN(Trained):
         if self.scored:
             z, own = noise.normals(1, (_DRAWS, self.horizon))
             spread, size = self._spread(generator, estimate, x, batch.sizes), jnp.exp(batch.sizes)
-            draws = spreads.shocks(spread, z, noise.normals(2, (_DRAWS, 1))[0], own)
-            metrics["score"] = spreads.score(draws, bars[self.candles :] / size)
+            draws = head.shocks(spread, z, noise.normals(2, (_DRAWS, 1))[0], own)
+            metrics["score"] = head.score(draws, bars[self.candles :] / size)
             loss += _HUBER_WEIGHT * self.horizon * metrics["score"]
             # The discriminator sees a sampled future. Reweighting hides its tails, so it may not train them.
             sampled = reweighted(y.at[-self.horizon :].set(lax.stop_gradient(draws[0]) * size)) / estimate.scale
@@ -292,29 +303,25 @@ class WaveletGAN(Trained):
         found = jax.tree.map(jnp.mean, lax.map(one, (rows, jax.random.split(key, 32))))
         return {"validation": found["error"] + found.get("score", 0), "held-out error": found["error"]}
 
-    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+    def finish(self, state: State, data: Data, scaling: Scaling, key: PRNGKeyArray) -> Params:
         """Also corrects the level of scored rollouts, or measures the drift of published ones."""
         assets = self.layout.assets
-        params = {
-            **data.fixed,
-            "generator": {"params": state.generator, "batch_stats": state.statistics},
-            "levels": no_levels(assets),
-            "drift": jnp.zeros(assets),
-        }
+        generator = {"params": state.generator, "batch_stats": state.statistics}
+        params = Params(generator, data.forecast, data.joint, Levels.none(assets), jnp.zeros(assets))
         count = int(np.clip(len(data.training), 64 * assets, max(16_000, 64 * assets))) // assets
         starts = spaced(data.training[:, 0], count)
         _, made, outlook = self.forecasts(params, data.real, data.memory, starts, key, 4)
         if not self.scored:
-            return {**params, "drift": made.returns.mean((0, 1, 3))}
+            return params._replace(drift=made.returns.mean((0, 1, 3)))
         real = jax.tree.map(
             lambda x: jnp.tile(x, 4), residuals(data.real.take(starts, self.horizon).series.paths_last(), outlook)
         )
         made = jax.tree.map(lambda x: jnp.concatenate(x, -1), jax.vmap(residuals, (0, None))(made, outlook))
-        return {**params, "levels": fit_levels(real, made)}
+        return params._replace(levels=fit_levels(real, made))
 
     @partial(jax.jit, static_argnums=(0, 6))
     def forecasts(
-        self, params: PyTree, real: Window, memory: Memory, starts: Int[Array, " path"], key: PRNGKeyArray, draws: int
+        self, params: Params, real: Window, memory: Memory, starts: Int[Array, " path"], key: PRNGKeyArray, draws: int
     ) -> tuple[Float[Array, "time asset path"], Block, Outlook]:
         """After real bars: the point estimates, so many draws of each future on a leading axis, and the outlook.
 
@@ -342,39 +349,35 @@ class WaveletGAN(Trained):
         previous = self._last_window(candles.reshape(len(candles), -1))
         return Carry(candles, previous.reshape(-1, *candles.shape[1:]), memory)
 
-    def _think(
-        self, params: PyTree, carry: Carry, noise: Noise, slots: Array
-    ) -> tuple[Estimate, spreads.Spread, Outlook]:
+    def _think(self, params: Params, carry: Carry, noise: Noise, slots: Array) -> tuple[Estimate, head.Spread, Outlook]:
         """The networks' work, with their batch axis split into assets and paths."""
-        outlook = self.forecaster.outlook(params["forecast"], carry.memory, slots)
+        outlook = self.forecaster.outlook(params.forecast, carry.memory, slots)
         blur = noise.normals(3, (self.window, self.layout.assets))[0]
         x, previous, blur = (z.reshape(len(z), -1) for z in (carry.candles, carry.previous, blur))
-        estimate = self._estimate(params["generator"], x, previous, blur, False)[0]
-        spread = self._spread(params["generator"]["params"], estimate, x, outlook.size.ravel())
+        estimate = self._estimate(params.generator, x, previous, blur, False)[0]
+        spread = self._spread(params.generator["params"], estimate, x, outlook.size.ravel())
         estimate, spread = jax.tree.map(lambda z: z.reshape(*z.shape[:-1], *outlook.size.shape), (estimate, spread))
         return estimate, spread, outlook
 
-    def _bars(
-        self, params: PyTree, estimate: Estimate, spread: spreads.Spread, outlook: Outlook, noise: Noise
-    ) -> Block:
+    def _bars(self, params: Params, estimate: Estimate, spread: head.Spread, outlook: Outlook, noise: Noise) -> Block:
         """Scored paths leave out the point estimate, whose future is noise that a backtest would harvest."""
-        outlook = with_levels(params["levels"], outlook, noise)
-        left = spreads.drawn_returns(params["joint"], spread, noise)
-        volumes = spreads.drawn_volumes(params["joint"], left, noise)
-        point = estimate.whole[-self.horizon :] * estimate.scale - params["drift"][:, None]
+        outlook = with_levels(params.levels, outlook, noise)
+        left = head.drawn_returns(params.joint, spread, noise)
+        volumes = head.drawn_volumes(params.joint, left, noise)
+        point = estimate.whole[-self.horizon :] * estimate.scale - params.drift[:, None]
         returns = left * jnp.exp(outlook.size) if self.scored else point
-        return Block(returns, None if volumes is None or outlook.volume is None else volumes + outlook.volume)
+        return Block(returns, None if volumes is None or outlook.level is None else volumes + outlook.level)
 
-    def start(self, params: PyTree, history: Window) -> Carry:
+    def start(self, params: Params, history: Window) -> Carry:
         return self._carry(jnp.nan_to_num(history.series.returns[-self.candles :]), self.forecaster.start(history))
 
-    def advance(self, params: PyTree, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
+    def advance(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
         estimate, spread, outlook = self._think(params, carry, noise, clock[0])
         bars = self._bars(params, estimate, spread, outlook, noise)
         candles = jnp.concatenate([carry.candles, bars.returns])[-self.candles :]
         carry = self._carry(candles, self.forecaster.along(carry.memory, bars)[0])
         return carry if self.scored else carry._replace(previous=estimate.detrended * estimate.scale), bars
 
-    def react(self, params: PyTree, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
+    def react(self, params: Params, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
         memory = self.forecaster.react(carry.memory, moves)
         return carry._replace(candles=carry.candles.at[-len(moves) :].add(moves), memory=memory)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsynth.models.convolution import Convolution, Image
+from jaxsynth.models.nn.convolution import Convolution, Image
 from jaxsynth.models.wavelet_gan.targets import images, scale_factor
 
 _ALONG_TIME, _OVER_BOTH = (1, 9), (3, 9)

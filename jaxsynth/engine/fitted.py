@@ -1,0 +1,71 @@
+"""What fitting makes, and what a model file holds."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, PyTree
+
+from jaxsynth.engine.stages.overnight import NIGHT_CONTEXT_DAYS, Overnight
+from jaxsynth.io.market import Market
+from jaxsynth.market.features import Scaling, Series, Window
+from jaxsynth.market.paths import fields_from
+from jaxsynth.market.session import Session
+from jaxsynth.protocol import Method
+
+
+class Weights(NamedTuple):
+    """Everything that was learned."""
+
+    params: PyTree
+    """The method's own parameters."""
+    scaling: Scaling
+    overnight: Overnight | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """A method with its weights and the end of its data. `Model` adds the calls."""
+
+    method: Method
+    weights: Weights
+    history: Market
+    """The end of the training data."""
+    training_range: tuple[Any, Any]
+    """The times of the first and last training bars."""
+    historical_drift: Float[np.ndarray, " asset"]
+    log: pd.DataFrame
+    """Losses and validation measures, by training step."""
+
+    @property
+    def name(self) -> str:
+        return self.method.name
+
+    @property
+    def symbols(self) -> list[str]:
+        return self.history.symbols
+
+    @property
+    def session(self) -> Session:
+        return self.history.session
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those of a bar's fields that its paths have."""
+        return fields_from(self.method.layout.channels)
+
+    def parts(self) -> list[Any]:
+        """The arguments that make this model again, as any subclass."""
+        return [getattr(self, part.name) for part in dataclasses.fields(Fitted)]
+
+
+def context_bars(method: Method) -> int:
+    """The bars of history that the method and the overnight moves depend on."""
+    return max(method.context, NIGHT_CONTEXT_DAYS * method.layout.bars_per_day)
+
+
+def encoded(method: Method, scaling: Scaling, real: Window) -> Window:
+    """Bars in real units, as the method sees them."""
+    series = scaling.encode(*real)
+    return real._replace(series=series if series.values is None or method.takes_values else Series(series.values, None))

@@ -1,0 +1,109 @@
+"""This process's devices: every program, array and transfer of a sampling call goes through here."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from math import ceil, floor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxsynth import hardware
+from jaxsynth.protocol import Method
+
+T = TypeVar("T")
+
+_CPU_CHUNK_BYTES = 1 << 28
+_FEWEST_PATHS, _MOST_PATHS = 256, 65_536
+"""In one accelerator's chunk, memory permitting."""
+
+
+class Program(NamedTuple):
+    """A function to compile. Its first `static` arguments are constants, and it may overwrite the `donated` one."""
+
+    function: Callable
+    static: int
+    donated: int | None = None
+    user_code: bool = False
+    """A user's function keeps the 64-bit types that its program has switched on. The models are 32-bit."""
+
+
+@cache
+def _compiled(program: Program, device: jax.Device) -> Callable:
+    return jax.jit(
+        program.function,
+        static_argnums=range(program.static),
+        donate_argnums=program.donated,
+        compiler_options=hardware.compiler_options(device),
+    )
+
+
+def _rounded(paths: int, direction: Callable[[float], int]) -> int:
+    """To one of four sizes in each doubling: few enough to compile, and no more than a quarter apart."""
+    step = 1 << max(paths.bit_length() - 3, 0)
+    return direction(paths / step) * step
+
+
+@dataclass(frozen=True)
+class Devices:
+    """Paths are shared out along the one axis of `mesh`."""
+
+    mesh: Mesh
+
+    @property
+    def first(self) -> jax.Device:
+        return self.mesh.devices.flat[0]
+
+    @property
+    def are_cpus(self) -> bool:
+        return self.first.platform == "cpu"
+
+    @property
+    def memory(self) -> int:
+        """The bytes that JAX may use on each accelerator."""
+        return (self.first.memory_stats() or {}).get("bytes_limit", 8 << 30)
+
+    def run(self, program: Program, *arguments: Any) -> Any:
+        with nullcontext() if program.user_code else jax.enable_x64(False):
+            return _compiled(program, self.first)(*arguments)
+
+    def replicated(self, tree: T) -> T:
+        with jax.enable_x64(False):
+            return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+    def buffer(self, steps: int, assets: int, paths: int) -> jax.Array:
+        """Room for one field of whole paths."""
+        return jnp.empty((steps, assets, paths), jnp.float32, device=NamedSharding(self.mesh, P(None, None, "path")))
+
+    def fetched(self, tree: T) -> T:
+        """Read-only views on the host, which hold on to the device's or pinned memory. Copy them, and let them go."""
+        if self.first.platform == "gpu":  # Thirty times faster than a transfer into ordinary memory.
+            tree = jax.tree.map(lambda x: jax.device_put(x, x.sharding.with_memory_kind("pinned_host")), tree)
+        return jax.tree.map(np.asarray, tree)
+
+    def workers(self, transfers: bool) -> int:
+        """Chunks in flight: one for each core of a CPU; on an accelerator, enough to hide any large transfers."""
+        if self.are_cpus:
+            return max(hardware.cores() // self.mesh.size, 1)
+        return 3 if transfers else 1
+
+    def chunk_size(self, method: Method, total: int, path_bytes: int, most: int | None = None) -> int:
+        """The paths to make at once, of `total` that each take `path_bytes` beside the method's own needs.
+
+        `most` limits a chunk that is transferred to the host.
+        """
+        if self.are_cpus:
+            size = max(int(method.cache_paths * 2 ** np.clip(np.round(np.log2(30 / method.layout.assets)), -2, 1)), 1)
+            room = _CPU_CHUNK_BYTES // (path_bytes + method.scratch_bytes // 4)
+            return min(size, 2 ** int(np.log2(max(room, 1)))) * self.mesh.size
+        # Half of the memory is left for the user's function.
+        room = self.memory // 2 // self.workers(most is not None) // (path_bytes + method.scratch_bytes)
+        room = max(min(room, _MOST_PATHS, (most or room * self.mesh.size) // self.mesh.size), 1)
+        largest, share = _rounded(room, floor), ceil(total / self.mesh.size)
+        even = ceil(share / ceil(share / largest))
+        return min(_rounded(max(even, _FEWEST_PATHS), ceil), largest) * self.mesh.size

@@ -1,0 +1,39 @@
+"""The covariance of a model's own returns, measured on a short run. Scenarios take betas and correlations from it."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxsynth.engine.progress import progress_bar
+from jaxsynth.engine.sample.job import Job
+from jaxsynth.engine.sample.plan import Covariances
+from jaxsynth.engine.stages.overnight import overnight_covariance
+
+_BARS = 100_000
+_LONGEST = 2000
+_SEED = 2**31
+
+
+def covariances(job: Job, longest: int = _LONGEST) -> Covariances:
+    """From the same origins, on noise of its own, for the paths' length up to `longest` bars."""
+    request, overnight = job.request, jax.device_get(job.sampler.weights.overnight)
+    origins, assets = np.arange(len(request.timelines)), len(request.drift)
+    # A request of one opening bar says nothing of the bars within a day.
+    steps = max(min(request.steps, longest), 1 + request.timelines.grid(np.arange(1), origins).opens.any())
+    count = int(np.clip(_BARS // max(steps, job.sampler.method.block), 64, 4096))
+    timelines = job.fitted.session.following(request.origins.last, int(steps))
+    request = replace(
+        request, count=count, first_path=0, timelines=timelines, seed=_SEED, drift=0 * request.drift, plan=None
+    )
+    pilot, volatility, found = replace(job, request=request), jax.device_get(job.beginnings.volatility), []
+    with progress_bar("Measuring betas", len(origins), request.progress and len(origins) > 1) as bar:
+        for origin in origins:
+            opens = timelines.grid(np.arange(steps), origin[None]).opens[:, 0]
+            returns = pilot.collected(("returns",), range(origin * count, (origin + 1) * count))["returns"]
+            returns = returns[:, ~opens].reshape(-1, assets)
+            within = (returns.T @ returns).astype(np.float64) / len(returns)
+            within += np.diag(1e-6 * np.diag(within) + 1e-30)
+            found.append([within, within if overnight is None else overnight_covariance(overnight, volatility[origin])])
+            bar.advance(1)
+    return np.array(found)

@@ -1,0 +1,118 @@
+"""One backend of one model on the devices, making a chunk's bars a segment at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Int
+
+from jaxsynth import hardware
+from jaxsynth.engine.fitted import Weights
+from jaxsynth.engine.sample import rollout
+from jaxsynth.engine.sample.devices import Devices, Program
+from jaxsynth.engine.sample.request import Request, Rows
+from jaxsynth.engine.sample.rollout import Beginnings
+from jaxsynth.engine.stages.pipeline import Ledger, Made, Pairing, Schedule, State, Terms
+from jaxsynth.noise import Noise
+from jaxsynth.protocol import Method
+
+_MOST_WASTE = 1 / 16
+"""The share of a path's work that may go on bars past its end, to spare compiling the program of a single block."""
+
+
+class Segment(NamedTuple):
+    """Some bars of a chunk's paths. `made` may run on past them."""
+
+    bars: range
+    made: Made
+    before: Ledger
+
+
+def _by_path(axis: int) -> P:
+    return P(*[None] * axis, "path")
+
+
+def _state_spec(method: Method) -> State:
+    return State(_by_path(method.path_axis), _by_path(1))  # type: ignore[arg-type]
+
+
+def _first_state(method: Method, mesh: Mesh, beginnings: Beginnings, origins: Int[Array, " path"]) -> State:
+    first = partial(rollout.first_state, method)
+    if mesh.size == 1:
+        return first(beginnings, origins)
+    specs = {"in_specs": (P(), _by_path(0)), "out_specs": _state_spec(method)}
+    return jax.shard_map(first, mesh=mesh, check_vma=False, **specs)(beginnings, origins)
+
+
+def _next_bars(
+    method: Method,
+    fields: tuple[str, ...],
+    mesh: Mesh,
+    weights: Weights,
+    state: State,
+    noise: Noise,
+    schedule: Schedule,
+    terms: Terms,
+) -> tuple[State, Made]:
+    make = partial(rollout.next_bars, method, fields)
+    if mesh.size == 1:
+        return make(weights, state, noise, schedule, terms)
+
+    def column(axis: int) -> P:
+        return P() if schedule.slots.shape[1] == 1 else _by_path(axis)
+
+    inputs = (
+        P(),
+        _state_spec(method),
+        Noise(P(), _by_path(0), P()),  # type: ignore[arg-type]
+        Schedule(column(1), column(1), P(), column(2)),  # type: ignore[arg-type]
+        Terms(P(), terms.pairing and Pairing(P(), column(2), column(2))),  # type: ignore[arg-type]
+    )
+    sharded = jax.shard_map(
+        make, mesh=mesh, in_specs=inputs, out_specs=(_state_spec(method), _by_path(2)), check_vma=False
+    )
+    return sharded(weights, state, noise, schedule, terms)
+
+
+def _joined(*blocks: Made) -> Made:
+    return jax.tree.map(lambda *xs: jnp.concatenate(xs), *blocks)
+
+
+class Sampler:
+    """The network is compiled for a whole segment and, for the end of a short path, for a single block.
+
+    So its loops have a fixed length, and yet no length of path needs a program of its own.
+    """
+
+    @hardware.in_32_bits
+    def __init__(self, method: Method, weights: Weights, devices: Devices) -> None:
+        self.method, self.devices = method, devices
+        self.weights = devices.replicated(weights._replace(params=method.pack(weights.params)))
+
+    def first_state(self, beginnings: Beginnings, origins: Int[np.ndarray, " path"]) -> State:
+        return self.devices.run(Program(_first_state, 2), self.method, self.devices.mesh, beginnings, origins)
+
+    def segments(
+        self, request: Request, beginnings: Beginnings, rows: Rows, fields: tuple[str, ...]
+    ) -> Iterator[Segment]:
+        """These fields of one chunk's paths. No other field is stored."""
+        method, devices, block = self.method, self.devices, self.method.block
+        state = self.first_state(beginnings, request.origins_of(rows))
+        noise, terms = request.noise(rows), request.terms(rows)
+        for at in range(0, request.steps, request.segment):
+            bars, before = range(at, min(at + request.segment, request.steps)), state.ledger
+            schedule, parts = request.schedule(rows, at, len(bars)), []
+            spare = (request.segment - len(bars)) // block * block
+            length = request.segment if spare <= _MOST_WASTE * request.steps else block
+            for first in range(0, len(bars), length):
+                own = noise._replace(block=np.uint32((at + first) // block))  # type: ignore[arg-type]
+                part = Schedule(*(None if x is None else x[first : first + length] for x in schedule))  # type: ignore[arg-type]
+                inputs = self.weights, state, own, part, terms
+                state, made = devices.run(Program(_next_bars, 3), method, fields, devices.mesh, *inputs)
+                parts.append(made)
+            yield Segment(bars, parts[0] if len(parts) == 1 else devices.run(Program(_joined, 0), *parts), before)

@@ -1,0 +1,137 @@
+"""Overnight moves, which are modelled apart from the bars of the day and put back into every model's paths.
+
+A move is the asset's usual overnight size, times a power of its recent volatility, times a correlated
+shock whose own scale is random: once for the market and once for the asset, as earnings are.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+from scipy.signal import lfilter
+
+from jaxsynth.noise import ENGINE_STREAM, Noise
+from jaxsynth.stats.correlation import mixing, pairwise
+from jaxsynth.stats.sliding import Step, over_windows
+
+NIGHT_CONTEXT_DAYS = 3
+"""The days of history that set the size of the first night."""
+_PRIOR_NIGHTS = 20
+
+
+class Overnight(NamedTuple):
+    size: Float[Array, " asset"]
+    mixing: Float[Array, "asset asset"]
+    market_tail: Float[Array, ""]
+    """The spread of the log scale of the shock that all assets share."""
+    own_tail: Float[Array, ""]
+    """The same, for each asset's own."""
+
+
+def _decay(bars_per_day: int) -> float:
+    """Recent volatility is that of about the last day."""
+    return 1 - 1 / max(bars_per_day, 10)
+
+
+def _response(volatility: Float[Array, "..."]) -> Float[Array, "..."]:
+    """How overnight moves grow with recent volatility: to the power 3/4, by square roots because they are faster."""
+    return jnp.sqrt(volatility * jnp.sqrt(volatility))
+
+
+def recent_volatility(
+    returns: Float[Array, "time asset"], ends: Int[Array, " origin"], bars_per_day: int
+) -> Float[Array, "origin asset"]:
+    """The moving average of absolute standardised returns, over half as many bars as are given, up to each end."""
+
+    def step_of(bar: Float[Array, " asset"]) -> Step:
+        sums = jnp.stack([jnp.abs(jnp.nan_to_num(bar)), jnp.isfinite(bar)])
+        return Step(jnp.full_like(sums, 1 - _decay(bars_per_day)), sums)
+
+    total, count = over_windows(step_of, returns, ends - len(returns) // 2).push.swapaxes(0, 1)
+    return (total + 1) / (count + 1)
+
+
+def fit_overnight(
+    moves: Float[np.ndarray, "night asset"],
+    returns: Float[np.ndarray, "time asset"],
+    opens: Bool[np.ndarray, " time"],
+    scale: Float[np.ndarray, "slot asset"],
+) -> Overnight:
+    """Fit to real moves, given the standardised `returns` and their `scale`.
+
+    Nights are few, so every estimate leans on the other assets and on the day's own bars.
+    """
+    filtered = [
+        lfilter([1], [1, -_decay(len(scale))], x, axis=0)[np.flatnonzero(opens) - 1]
+        for x in (np.abs(np.nan_to_num(returns)), np.isfinite(returns))
+    ]
+    day = np.sqrt((scale**2).sum(0))
+    shocks = moves / day / np.asarray(_response((filtered[0] + 1) / (filtered[1] + 1)))
+    seen = np.isfinite(shocks)
+    sizes = np.abs(np.nan_to_num(shocks))
+    pooled = (sizes.sum() + 0.5) / (seen.sum() + 1)
+    size = (sizes.sum(0) + _PRIOR_NIGHTS * pooled) / (seen.sum(0) + _PRIOR_NIGHTS)
+    sizes /= size
+
+    # A normal whose log scale has variance v has E[x^2] / E[|x|]^2 = (pi / 2) exp(v).
+    square = (np.minimum(sizes, 12) ** 2).sum() + _PRIOR_NIGHTS * 2.2
+    variance = np.clip(np.log(square / (seen.sum() + _PRIOR_NIGHTS) / (np.pi / 2)), 0, 0.8)
+    # Signs give a correlation that earnings do not swamp.
+    observed = np.sin(np.pi / 2 * pairwise(np.sign(shocks))) if len(shocks) else np.full((len(day),) * 2, np.nan)
+    prior = pairwise(np.clip(returns[:: max(len(returns) // 50_000, 1)], -5, 5))
+    known = np.isfinite(observed + prior) & ~np.eye(len(day), dtype=bool)
+    if known.any():
+        prior += (1 - prior) * (observed - prior)[known].mean() / max(1 - prior[known].mean(), 1e-3)
+    weight = len(shocks) / (len(shocks) + 10 * _PRIOR_NIGHTS)
+    correlation = np.where(known, weight * observed + (1 - weight) * prior, prior)
+    size = size * day / np.sqrt(2 / np.pi) / np.exp(variance / 2)
+    tail = np.sqrt(variance / 2)
+    return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tail, tail)))
+
+
+def updated_volatility(
+    volatility: Float[Array, "asset path"], returns: Float[Array, "time asset path"], bars_per_day: int
+) -> Float[Array, "asset path"]:
+    """`recent_volatility` after one more block."""
+    return volatility + (1 - _decay(bars_per_day) ** len(returns)) * (jnp.abs(returns).mean(0) - volatility)
+
+
+def numbered_nights(opens: Bool[np.ndarray, "time #path"], segment: int) -> Int[np.ndarray, "time #path"]:
+    """0, or at an open its number from 1 within its segment. The nights of a segment are drawn together."""
+    within = opens.reshape(-1, segment, opens.shape[1])
+    return (within * np.cumsum(within, 1, np.int32)).reshape(opens.shape)
+
+
+def draw_nights(overnight: Overnight, noise: Noise, nights: int) -> Float[Array, "night asset path"]:
+    """The coming overnight moves, were volatility as usual."""
+    shock, own = noise.normals(ENGINE_STREAM, (nights, len(overnight.size)))
+    market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
+    return (
+        overnight.size[:, None]
+        * jnp.exp(overnight.market_tail * market + overnight.own_tail * own)
+        * (overnight.mixing @ shock)
+    )
+
+
+def overnight_covariance(overnight: Overnight, volatility: Float[Array, " asset"]) -> Float[Array, "asset asset"]:
+    """Of the next overnight move, at this recent volatility."""
+    size = overnight.size * _response(volatility)
+    scales = jnp.exp(2 * overnight.market_tail**2 + overnight.own_tail**2 * (1 + jnp.eye(len(size))))
+    return size[:, None] * size * scales * (overnight.mixing @ overnight.mixing.T)
+
+
+def overnight_moves(
+    returns: Float[Array, "time asset path"],
+    shocks: Float[Array, "night asset path"],
+    volatility: Float[Array, "asset path"],
+    nights: Int[Array, "time #path"],
+) -> Float[Array, "time asset path"]:
+    """Put the moves into a block. `nights` is from `numbered_nights`."""
+    moves = lax.optimization_barrier(shocks * _response(volatility))
+    # Nights are few, and arithmetic on masks vectorises where a gather does not.
+    masks = lax.optimization_barrier(
+        (nights[:, None] == jnp.arange(len(shocks) + 1)[:, None, None, None]).astype(returns.dtype)
+    )
+    return sum((mask * move for mask, move in zip(masks[1:], moves, strict=True)), masks[0] * returns)

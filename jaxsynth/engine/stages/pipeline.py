@@ -1,0 +1,189 @@
+"""The one way from a model's features to bars.
+
+A stage is a pure function from one `Flow` to the next. Prices go through decode, overnight, scenario and price; plain
+values through decode and difference. Every sampling call runs these, a block at a time while it is in the cache.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
+
+from jaxsynth.engine.fitted import Weights
+from jaxsynth.engine.stages.overnight import overnight_moves, updated_volatility
+from jaxsynth.market.features import Block, Clock, at_times, exp_of_bars
+from jaxsynth.protocol import Method
+
+Made = dict[str, Float[Array, "time asset path"]]
+"""Generated bars, by the names of their fields in `BarFields`."""
+
+_LONGEST_TRIANGLE = 512
+
+
+class Ledger(NamedTuple):
+    """What the stages keep from one block to the next."""
+
+    start: Float[Array, "asset path"]
+    """The last real prices, or the latest plain values."""
+    total: Float[Array, "asset path"]
+    """The log return since then. Pricing from these two keeps float32 accurate over years of minutes."""
+    volatility: Float[Array, "asset path"] | None = None
+    """Recent volatility, which sets the size of overnight moves."""
+
+    @classmethod
+    def at(cls, prices: Float[Array, "asset path"], volatility: Float[Array, "asset path"] | None = None) -> "Ledger":
+        return cls(prices, jnp.zeros_like(prices), volatility)
+
+    @property
+    def prices(self) -> Float[Array, "asset path"]:
+        return self.start * jnp.exp(self.total)
+
+
+class State(NamedTuple):
+    """A batch of paths between two blocks."""
+
+    carry: PyTree
+    ledger: Ledger
+
+
+class Schedule(NamedTuple):
+    """What is fixed in advance about each bar. A part that is None costs nothing."""
+
+    slots: Clock
+    nights: Int[Array, "time #path"] | None = None
+    """From `numbered_nights`."""
+    gain: Float[Array, "time asset 1"] | None = None
+    """A scenario's factors on the returns."""
+    push: Float[Array, "time asset #path"] | None = None
+    """Its additions to them."""
+
+
+class Pairing(NamedTuple):
+    """The assets whose correlations a scenario sets, and the maps from their old returns to their new ones."""
+
+    assets: Int[Array, " paired"]
+    within_days: Float[Array, "paired paired #path"]
+    overnight: Float[Array, "paired paired #path"]
+
+
+class Terms(NamedTuple):
+    """What a call asks of all its bars alike."""
+
+    drift: Float[Array, " asset"] | None = None
+    """The log return that each bar gains."""
+    pairing: Pairing | None = None
+
+
+class Given(NamedTuple):
+    """What the stages of one block read, and do not change."""
+
+    method: Method
+    weights: Weights
+    schedule: Schedule
+    terms: Terms = Terms()
+    shocks: Float[Array, "night asset path"] | None = None
+    """From `draw_nights`. Without them, an opening bar is like any other."""
+
+
+class Flow(NamedTuple):
+    """One block on its way through the stages."""
+
+    state: State
+    features: Block
+    made: Made
+
+    def with_bars(self, **fields: Float[Array, "time asset path"]) -> "Flow":
+        return self._replace(made=self.made | fields)
+
+    def with_ledger(self, **entries: Float[Array, "asset path"]) -> "Flow":
+        return self._replace(state=self.state._replace(ledger=self.state.ledger._replace(**entries)))
+
+
+Stage = Callable[[Flow, Given], Flow]
+
+
+def decode(flow: Flow, given: Given) -> Flow:
+    """Features into real units. Plain values go in the field of prices."""
+    features = flow.features
+    if given.method.layout.values and not given.method.takes_values:
+        features = Block(None, None, features.returns)
+    returns, volumes, values = given.weights.scaling.decode(features, given.schedule.slots)
+    fields = {"returns": returns, "volumes": volumes, "prices": values}
+    return flow.with_bars(**{name: x for name, x in fields.items() if x is not None})
+
+
+def overnight(flow: Flow, given: Given) -> Flow:
+    """An overnight move in the place of each opening bar's return."""
+    volatility, nights, seen = flow.state.ledger.volatility, given.schedule.nights, flow.features.returns
+    if given.shocks is None or volatility is None or nights is None or seen is None:
+        return flow
+    flow = flow.with_bars(returns=overnight_moves(flow.made["returns"], given.shocks, volatility, nights))
+    return flow.with_ledger(volatility=updated_volatility(volatility, seen, given.method.layout.bars_per_day))
+
+
+def scenario(flow: Flow, given: Given) -> Flow:
+    """Correlations, volatility, shocks and drift. The model sees only the shocks, so the rest hold exactly."""
+    (slots, nights, gain, push), (drift, pairing) = given.schedule, given.terms
+    returns, carry = flow.made["returns"], flow.state.carry
+    if pairing is not None:
+        assert nights is not None
+        old = returns[:, None, pairing.assets]
+        within, across = ((mixing * old).sum(2) for mixing in (pairing.within_days, pairing.overnight))
+        returns = returns.at[:, pairing.assets].set(jnp.where(nights[:, None] > 0, across, within))
+    if gain is not None:
+        returns *= gain
+    if push is not None:
+        returns += push
+        carry = reacted(given.method, given.weights, carry, push if gain is None else push / gain, slots)
+    if drift is not None:
+        returns += drift[:, None]
+    return flow.with_bars(returns=returns)._replace(state=flow.state._replace(carry=carry))
+
+
+def price(flow: Flow, given: Given) -> Flow:
+    """Returns into prices."""
+    ledger = flow.state.ledger
+    totals = ledger.total + _running_sum(flow.made["returns"])
+    return flow.with_bars(prices=ledger.start * exp_of_bars(totals)).with_ledger(total=totals[-1])
+
+
+def difference(flow: Flow, given: Given) -> Flow:
+    """The changes of plain values, in the field of returns."""
+    values = flow.made["prices"]
+    changes = jnp.diff(values, axis=0, prepend=flow.state.ledger.start[None])
+    return flow.with_bars(returns=changes).with_ledger(start=values[-1])
+
+
+PRICE_STAGES: Sequence[Stage] = (decode, overnight, scenario, price)
+VALUE_STAGES: Sequence[Stage] = (decode, difference)
+
+
+def run_stages(given: Given, state: State, features: Block) -> tuple[State, Made]:
+    """Every field of these bars, and the state after them."""
+    flow = Flow(state, features, {})
+    for stage in VALUE_STAGES if given.method.layout.values else PRICE_STAGES:
+        flow = stage(flow, given)
+    return flow.state, flow.made
+
+
+def reacted(
+    method: Method, weights: Weights, carry: PyTree, moves: Float[Array, "time asset #path"], slots: Clock
+) -> PyTree:
+    """The method's carry once it has seen these log moves, which are in real units."""
+    assert weights.scaling.returns is not None
+    return method.react(weights.params, carry, moves / at_times(weights.scaling.returns.size, slots))
+
+
+def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
+    """On a CPU, a product with a triangle of ones is several times faster than `cumsum`."""
+
+    def by_product(x: Array) -> Array:
+        triangle = np.tri(len(x), dtype=np.float32)
+        return jnp.dot(triangle, x.reshape(len(x), -1), precision="highest").reshape(x.shape)
+
+    if len(x) > _LONGEST_TRIANGLE:
+        return jnp.cumsum(x, 0)
+    return lax.platform_dependent(x, cpu=by_product, default=lambda x: jnp.cumsum(x, 0))

@@ -1,0 +1,1 @@
+"""From a market to fitted weights."""

@@ -1,0 +1,131 @@
+"""From a market to a model: checks, features, overnight moves, and the method's own fitting."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxsynth.engine.fitted import Fitted, Weights, context_bars, encoded
+from jaxsynth.engine.stages.overnight import fit_overnight
+from jaxsynth.engine.train.loop import all_finite, train
+from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
+from jaxsynth.files import PathLike, digest
+from jaxsynth.hardware import in_32_bits
+from jaxsynth.io.market import Market
+from jaxsynth.limits import check_memory
+from jaxsynth.market.bars import Bars, to_bars
+from jaxsynth.market.features import Window, fit_scaling, real_window
+from jaxsynth.protocol import Layout, Method, Trained
+
+_LEAST_RETURNS = 20
+_BYTES_A_CELL = 80
+"""The least that fitting takes, for each bar of each symbol."""
+
+
+def configure(kind: type[Method], market: Market, options: dict[str, Any]) -> Method:
+    """The method, with defaults that suit the market."""
+    known = kind.option_names()
+    if unknown := [name for name in options if name not in known]:
+        takes = f"It takes {listing(known, 20)}" if known else "It takes none"
+        raise JaxsynthError(f"{kind.name} has no option {listing(unknown)}. {takes}.")
+    layout = Layout.of(market)
+    return kind(layout, **{**kind.defaults(layout, len(market), options), **options})
+
+
+def _check_length(method: Method, market: Market) -> None:
+    least = max(method.least_bars, 2 * market.session.bars_per_day)
+    if len(market) < least:
+        raise DataError(
+            f"Too little data: {market.source} has {len(market):,} bars, and {method.name} needs {least:,}."
+        )
+
+
+def _checked_bars(market: Market) -> Bars:
+    bars = to_bars(market)
+    symbols, seen = np.array(market.symbols), np.isfinite(bars.returns).sum(0)
+    remedy = "Keep the others with --symbols (Market.select)."
+    if (short := seen < _LEAST_RETURNS).any():
+        raise DataError(
+            f"Too little data: {listing(symbols[short])} in {market.source} has fewer than {_LEAST_RETURNS} returns "
+            f"up to {market.times[-1]}. {remedy}"
+        )
+    if (flat := (np.abs(bars.returns) > 0).sum(0) < np.minimum(10, seen / 2)).any():
+        raise DataError(f"The price of {listing(symbols[flat])} in {market.source} is constant, or nearly so. {remedy}")
+    return bars
+
+
+def _historical_drift(market: Market, bars: Bars) -> Float[np.ndarray, " asset"]:
+    """Each symbol's log return a year, from its first price to its last."""
+    prices, seen = np.log(market.prices.to_numpy()), market.prices.notna().to_numpy()
+    first, last, columns = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0), np.arange(seen.shape[1])
+    total = prices[last, columns] - prices[first, columns]
+    for time, symbol in market.excluded:
+        if time in market.times:
+            total[market.symbols.index(symbol)] -= np.nan_to_num(np.log(market.prices[symbol].dropna()).diff()[time])
+    return total / (bars.rows[last] - bars.rows[first]) * market.session.bars_per_year
+
+
+_encoded = jax.jit(encoded, static_argnums=0)
+
+
+def _content(method: Method, market: Market) -> Window:
+    """Returns in real units, without their daily curve. Overnight moves are missing."""
+    if "returns" not in market.channels or len(market) < 2:
+        raise DataError(f"The content must be prices, and {market.source} has {len(market)} rows of them.")
+    raw = real_window(replace(market, volumes=None))[0]
+    scaling = fit_scaling(raw, market.session.bars_per_day, "seasonal", False)
+    assert scaling.returns is not None
+    curve = scaling.returns.size / scaling.returns.size.mean(0)
+    return _encoded(method, scaling._replace(returns=scaling.returns._replace(size=curve)), raw)
+
+
+@in_32_bits
+def fit(
+    method: Method,
+    market: Market,
+    content: Market | None,
+    seed: int,
+    checkpoint: PathLike | None,
+    resume: bool,
+    show: bool,
+) -> Fitted:
+    size = _BYTES_A_CELL * market.prices.size
+    check_memory(size, f"Fitting to {market.source}", "Use fewer symbols, a shorter period, or longer bars (bar=).")
+    _check_length(method, market)
+    bars = _checked_bars(market) if method.layout.returns else None
+    raw = real_window(market)[0] if bars is None else Window.of(bars)
+    scaling = fit_scaling(raw, method.layout.bars_per_day, method.features, method.ticks)
+    real, others = _encoded(method, scaling, raw), [] if content is None else [_content(method, content)]
+    if not real.series.observed.any():
+        raise DataError(f"Every feature of {market.source} is constant, so there is nothing to learn.")
+    overnight = None
+    if bars and scaling.returns and market.session.has_nights:
+        returns, size = np.asarray(real.series.returns), np.asarray(scaling.returns.size)
+        overnight = fit_overnight(bars.overnight, returns, bars.opens, size)
+
+    if isinstance(method, Trained):
+        checkpoints = None
+        if checkpoint is not None:
+            from jaxsynth.engine.train.checkpoints import Checkpoints
+
+            identity = {
+                "model": method.name,
+                "data": digest(jax.tree.leaves((bars or raw, others))),
+                "seed": seed,
+                **method.options(),
+                "steps": None,
+            }
+            checkpoints = Checkpoints(checkpoint, identity, resume)
+        params, log = train(method, method.prepare(real, *others), scaling, seed, checkpoints, show)
+    else:
+        params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
+
+    weights = Weights(params, scaling, overnight)
+    if not all_finite(jax.device_get(weights)):
+        raise TrainingError(f"Fitting {method.name} to {market.source} gave weights that are not finite.")
+    history = market.tail(context_bars(method) + 1)
+    drift = np.zeros(len(market.symbols)) if bars is None else _historical_drift(market, bars)
+    return Fitted(method, weights, history, (market.times[0], market.times[-1]), drift, log)

@@ -1,0 +1,127 @@
+"""The model file: a NumPy archive of plain arrays and one JSON header. Opening it runs no code."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jaxsynth import __version__
+from jaxsynth.errors import JaxsynthError, ModelFileError
+from jaxsynth.files import PathLike, atomic
+from jaxsynth.io.market import Market
+from jaxsynth.market.session import Session
+
+FORMAT_VERSION = 2
+"""That of everything but a method's options and parameters, which have the method's own revision."""
+
+
+class Stored(NamedTuple):
+    """What a model file holds."""
+
+    name: str
+    revision: int
+    options: dict[str, Any]
+    weights: dict[str, Any]
+    """Nested dicts of arrays."""
+    history: Market
+    training_range: tuple[Any, Any]
+    historical_drift: np.ndarray
+    log: pd.DataFrame
+
+
+def write(model: Stored, path: PathLike, overwrite: bool) -> None:
+    history = model.history
+
+    def bars(times: Any) -> np.ndarray:
+        """Times as trading day and slot, which no time-zone database can change."""
+        return np.stack(history.session.locate(pd.Index(times, dtype=history.times.dtype)))
+
+    header = {
+        "format": FORMAT_VERSION,
+        "written_by": f"jaxsynth {__version__}",
+        "model": model.name,
+        "revision": model.revision,
+        "options": model.options,
+        "symbols": history.symbols,
+        "priced": history.priced,
+        "session": asdict(history.session),
+        "excluded": [symbol for _, symbol in history.excluded],
+        "log": model.log.reset_index().to_dict("list"),
+    }
+    tree = {
+        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+        **model.weights,
+        "prices": history.prices.to_numpy(),
+        "volumes": None if history.volumes is None else history.volumes.to_numpy(),
+        "times": bars(history.times),
+        "excluded": bars([time for time, _ in history.excluded]),
+        "training_range": bars(model.training_range),
+        "historical_drift": model.historical_drift,
+    }
+    # Flax puts "/" in some of its own names.
+    arrays: Any = {name: x for name, x in flatten_dict(tree, sep=":").items() if x is not None}
+    with atomic(path, overwrite) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read(path: PathLike) -> Stored:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] > FORMAT_VERSION:
+                raise ModelFileError(
+                    f"{path} has format {header['format']}, from {header.get('written_by')}. This version reads "
+                    f"formats up to {FORMAT_VERSION}: upgrade jaxsynth."
+                )
+            tree = unflatten_dict(dict(archive), sep=":")
+            if header["format"] == 1:
+                header, tree = _from_format_1(header, tree)
+            return _stored(header, tree, str(path))
+    except FileNotFoundError:
+        raise FileNotFoundError(f"No such file: {path}") from None
+    except JaxsynthError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, IndexError, EOFError):
+        raise ModelFileError(f"{path} is not a jaxsynth model, or is damaged or incomplete.") from None
+
+
+def scaling_by_channel(flat: dict[str, Any], values: bool) -> dict[str, Any]:
+    """A scaling of format 1, which had the arrays of every channel side by side whether it used them or not."""
+    levels = {name: flat[name] for name in ("centre", "spread", "whole", "unit") if name in flat}
+    if values:
+        return {"values": levels}
+    return {
+        "returns": {"size": flat["scale"], "still": flat["still"]},
+        **({"volumes": levels} if "unit" in flat else {}),
+    }
+
+
+def _from_format_1(header: dict[str, Any], tree: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    tree["scaling"] = scaling_by_channel(tree["scaling"], not header["priced"])
+    if nights := tree.get("overnight"):
+        nights["market_tail"], nights["own_tail"] = nights.pop("tails")
+    return {**header, "revision": 1}, tree
+
+
+def _stored(header: dict[str, Any], tree: dict[str, Any], path: str) -> Stored:
+    stored = header["session"]
+    session = Session(**{**stored, "offsets": tuple(stored["offsets"]), "weekdays": tuple(stored["weekdays"])})
+    times, symbols = session.times(*tree["times"]), pd.Index(header["symbols"], name="symbol")
+    history = Market(
+        pd.DataFrame(tree["prices"], times, symbols),
+        pd.DataFrame(tree["volumes"], times, symbols) if "volumes" in tree else None,
+        session,
+        excluded=tuple(zip(session.times(*tree["excluded"]), header["excluded"], strict=True)),
+        source=f"the history in {path}",
+        priced=header["priced"],
+    )
+    weights = {"params": {}} | {name: tree[name] for name in ("params", "scaling", "overnight") if name in tree}
+    first, last = session.times(*tree["training_range"])
+    log, drift = pd.DataFrame(header["log"]).set_index("step"), tree["historical_drift"]
+    method = str(header["model"]), int(header["revision"]), dict(header["options"])
+    return Stored(*method, weights, history, (first, last), drift, log)

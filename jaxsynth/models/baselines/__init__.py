@@ -1,0 +1,1 @@
+"""The classical models that the others are compared with."""

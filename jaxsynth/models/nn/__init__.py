@@ -1,0 +1,1 @@
+"""Layers, optimisers and training windows that several models share."""

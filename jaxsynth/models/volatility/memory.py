@@ -1,0 +1,128 @@
+"""The summary of the past: moving averages over patches of bars, at several time scales.
+
+    average[k] += rate[k] (mean over the patch - average[k])
+
+The rates fall geometrically, from 1 to one over the longest time scale.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxsynth.market.features import Block, Series
+from jaxsynth.stats.sliding import Step, over_windows
+
+Rates = Float[np.ndarray, " scale"]
+
+FAST_SCALES = 5
+"""Signed returns are remembered over these alone. Slower averages would only fit the data's one crash."""
+
+
+def cut(series: Series, patch: int) -> Block:
+    """One real series as patches along the path axis. The last patch ends with it."""
+    return Block(*jax.tree.map(lambda x: x[len(x) % patch :].reshape(-1, patch, x.shape[1]).transpose(1, 2, 0), series))
+
+
+class Memory(NamedTuple):
+    """Averages of absolute returns, levels, signed returns and the market's absolute return.
+
+    Those of a channel that the market lacks are None.
+    """
+
+    size: Float[Array, "scale asset *path"] | None
+    level: Float[Array, "scale asset *path"] | None
+    signed: Float[Array, "fast asset *path"] | None
+    common: Float[Array, "scale 1 *path"] | None
+
+
+_NEUTRAL: Any = Memory(1, 0, 0, 0.6)  # type: ignore[arg-type]
+"""Where each average starts, with the weight of a quarter of a patch."""
+
+
+def _observed(patches: Block, mean: Callable = jnp.mean) -> Memory:
+    """The values that `Memory` averages, bar by bar."""
+    if patches.returns is None:
+        return Memory(None, patches.levels, None, None)
+    market = mean(patches.returns, 1, keepdims=True)
+    return Memory(jnp.abs(patches.returns), patches.levels, patches.returns, jnp.abs(market))
+
+
+def update(memory: Memory, patches: Block, rates: Rates) -> Memory:
+    """Take in one complete patch for each path."""
+    return jax.tree.map(
+        lambda old, new: old + rates[: len(old), None, None] * (new.mean(0) - old), memory, _observed(patches)
+    )
+
+
+def moved(memory: Memory, moves: Float[Array, "time asset #path"], rates: Rates, patch: int) -> Memory:
+    """About the memory, had these moves been added to the latest returns. Sizes add as independent moves' do."""
+    assert memory.size is not None and memory.signed is not None and memory.common is not None
+    ages = (len(moves) - 1 - np.arange(len(moves))) // patch
+    weights = rates[:, None] * (1 - rates[:, None]) ** ages / patch
+
+    def grown(averages: Array, added: Array) -> Array:
+        usual = averages[len(rates) // 2] + 1e-3
+        return averages + jnp.tensordot(weights, added**2 / (jnp.hypot(usual, added) + usual), 1)
+
+    return memory._replace(
+        size=grown(memory.size, moves),
+        signed=memory.signed + jnp.tensordot(weights[:FAST_SCALES], moves, 1),
+        common=grown(memory.common, moves.mean(1, keepdims=True)),
+    )
+
+
+def _real_averages(patches: Block, rates: Rates, averaged: Callable) -> list[Any]:
+    """`averaged(step_of, inputs, first)` for each of the memory's fields that these real patches have.
+
+    A missing bar leaves an average where it was, so halts are not remembered as calm. So each average is a weighted
+    sum over its total weight, and where the past is short it covers what there is. `first` is that pair before any
+    patch. With complete data this tends to `update`.
+    """
+
+    def one(values: Array | None, neutral: float, rates: Rates) -> Any:
+        if values is None:
+            return None
+
+        def step_of(patch: tuple[Array, Array]) -> Step:
+            return Step(*(rates[:, None] * x for x in patch))
+
+        shares, sums = jnp.isfinite(values).mean(0).T, jnp.nan_to_num(values).mean(0).T
+        weight = jnp.ones(values.shape[1]) * rates[:, None] / 4
+        return averaged(step_of, (shares, sums), (neutral * weight, weight))
+
+    return list(map(one, _observed(patches, _mean_of_seen), _NEUTRAL, (rates, rates, rates[:FAST_SCALES], rates)))
+
+
+def _stepped(step: Step, total: Array, weight: Array) -> tuple[Array, Array]:
+    return step(total), step._replace(push=step.rate)(weight)
+
+
+def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
+    """The memory after consecutive real patches, without a path axis, and the memory before each."""
+
+    def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> tuple[Array, Array]:
+        last, before = lax.scan(lambda pair, x: (_stepped(step_of(x), *pair), pair[0] / pair[1]), first, inputs)
+        return last[0] / last[1], jnp.moveaxis(before, 0, -1)
+
+    pairs = [pair or (None, None) for pair in _real_averages(patches, rates, averaged)]
+    return Memory(*(pair[0] for pair in pairs)), Memory(*(pair[1] for pair in pairs))
+
+
+def remember_windows(patches: Block, rates: Rates, shifts: Int[Array, " window"]) -> Memory:
+    """The memory after half of the patches, starting from each shift, stacked on axis 0."""
+
+    def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> Array:
+        return jnp.divide(*_stepped(over_windows(step_of, inputs, shifts), *first))
+
+    return Memory(*_real_averages(patches, rates, averaged))
+
+
+def _mean_of_seen(x: Array, axis: int, keepdims: bool) -> Array:
+    """`nanmean`, with a gradient that stays finite where nothing was seen."""
+    count = jnp.isfinite(x).sum(axis, keepdims=keepdims)
+    return jnp.where(count > 0, jnp.nan_to_num(x).sum(axis, keepdims=keepdims) / jnp.maximum(count, 1), jnp.nan)

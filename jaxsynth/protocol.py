@@ -1,0 +1,361 @@
+"""What a generative method must supply. The engine does the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from jaxsynth import hardware, records
+from jaxsynth.errors import JaxsynthError, listing, one_of, whole_number
+from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
+from jaxsynth.market.market import MarketData
+from jaxsynth.noise import Noise
+
+Metrics = dict[str, Float[Array, ""]]
+
+_SET_BY_ENGINE = ("layout", "backend", "shares")
+
+
+class Layout(NamedTuple):
+    """What a method knows of its market before it sees any data."""
+
+    assets: int
+    volumes: bool
+    bars_per_day: int = 1
+    bar_seconds: int = 0
+    values: bool = False
+    """Whether the market has plain values, in place of returns and volumes."""
+
+    @classmethod
+    def of(cls, market: MarketData) -> "Layout":
+        session, channels = market.session, market.channels
+        return cls(len(market.symbols), "volumes" in channels, session.bars_per_day, session.bar, "values" in channels)
+
+    @property
+    def returns(self) -> bool:
+        return not self.values
+
+    @property
+    def levels(self) -> bool:
+        return self.volumes or self.values
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return tuple(name for name in Block._fields if getattr(self, name))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The lengths of the axes that annotations name."""
+        return {"asset": self.assets, "slot": self.bars_per_day}
+
+    def block(self, returns: Array | None, levels: Array | None) -> Block:
+        """Those of these bars that the market has a channel for."""
+        return Block(
+            returns if self.returns else None, levels if self.volumes else None, levels if self.values else None
+        )
+
+    @property
+    def sequences(self) -> bool:
+        """Whether each "day" is a separate sequence, which tells nothing of the next."""
+        return self.bars_per_day > 1 and not self.bar_seconds
+
+    def bars_in(self, minutes: int) -> int:
+        """The number of whole bars in so many minutes, and at least 1."""
+        return max(1, 60 * minutes // self.bar_seconds) if self.bar_seconds else 1
+
+
+class Saved(NamedTuple):
+    """A method as a model file holds it. The parameters are nested dicts of arrays."""
+
+    revision: int
+    layout: Layout
+    options: dict[str, Any]
+    params: dict[str, Any]
+
+
+def block_by_block(
+    step: Callable[[PyTree, Array, PyTree], tuple[PyTree, PyTree]], state: PyTree, inputs: PyTree, block: int
+) -> tuple[PyTree, PyTree]:
+    """A scan whose `step(state, index, inputs)` takes and makes `block` bars, time first.
+
+    Its length is known to the compiler, so a GPU runs it without asking the host whether to go on.
+    """
+    inputs = jax.tree.map(lambda x: jnp.asarray(x).reshape(-1, block, *x.shape[1:]), inputs)
+    indices = jnp.arange(len(jax.tree.leaves(inputs)[0]))
+    state, made = lax.scan(lambda state, pair: step(state, *pair), state, (indices, inputs))
+    return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), made)
+
+
+def choice(*choices: str) -> Any:
+    """An option that is one of some words. The first is the default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A kind of model with its options: a hashable bundle of pure functions, which holds no weights.
+
+    Subclasses are frozen dataclasses whose extra fields are the keywords of `jaxsynth.fit`.
+    """
+
+    name: ClassVar[str]
+    revision: ClassVar[int] = 1
+    """Raise it whenever the options or the parameters change form, and add the step to `upgrade`."""
+    record: ClassVar[type | None] = None
+    """The NamedTuple of the parameters, whose annotations are checked at load. With None, they are plain dicts."""
+    takes_values: ClassVar[bool] = False
+    """Whether it knows the `values` channel. If not, it gets and gives plain values in the place of returns."""
+    ticks: ClassVar[bool] = False
+    """Whether the smallest generated returns become exact zeros."""
+    contagion: ClassVar[bool] = True
+    """Whether a shock to one asset moves the others at once, by their betas, as well as through `react`."""
+    path_axis: ClassVar[int] = 2
+    """The axis on which `advance` expects the paths, in every array of the carry."""
+
+    layout: Layout
+    backend: str = field(default="float32", kw_only=True)
+    """How `advance` computes. The engine picks one of `backends`; it is not an option."""
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if type(option.default) is int:
+                object.__setattr__(self, option.name, whole_number(option.name, value, option.metadata.get("least", 1)))
+            elif type(option.default) is bool:
+                if value not in (True, False):
+                    raise JaxsynthError(f"{option.name} must be true or false, not {value!r}.")
+                object.__setattr__(self, option.name, bool(value))
+            elif "choices" in option.metadata:
+                one_of(option.name, value, option.metadata["choices"])
+            elif type(option.default) is float and not (isinstance(value, int | float) and 0 <= value < jnp.inf):
+                raise JaxsynthError(f"{option.name} must be a number of at least 0, not {value!r}.")
+
+    @classmethod
+    def defaults(cls, layout: Layout, bars: int, given: dict[str, Any]) -> dict[str, Any]:
+        """The defaults of options that depend on the bar size, the number of bars, or the options given."""
+        return {}
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [option.name for option in fields(cls) if option.name not in _SET_BY_ENGINE]
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.option_names()}
+
+    @classmethod
+    def upgrade(cls, saved: Saved) -> Saved:
+        """What an earlier revision saved, in the form of the revision after it. The engine raises the number."""
+        raise JaxsynthError(f"{cls.name} has no upgrade from revision {saved.revision}.")
+
+    @classmethod
+    def upgraded(cls, saved: Saved) -> Saved:
+        """Every step from the saved revision to the present one."""
+        if saved.revision > cls.revision:
+            raise JaxsynthError(
+                f"It holds revision {saved.revision} of {cls.name}, and this version reads revisions up to "
+                f"{cls.revision}: upgrade."
+            )
+        while saved.revision < cls.revision:
+            saved = cls.upgrade(saved)._replace(revision=saved.revision + 1)
+        return saved
+
+    @classmethod
+    def with_saved_options(cls, saved: Saved) -> Self:
+        """Every option must be there: today's default need not be what the model was fitted with."""
+        if missing := [name for name in cls.option_names() if name not in saved.options]:
+            raise JaxsynthError(f"It lacks the option {listing(missing)}.")
+        if unknown := [name for name in saved.options if name not in cls.option_names()]:
+            raise JaxsynthError(f"It has the option {listing(unknown)}, which {cls.name} does not.")
+        return cls(saved.layout, **saved.options)
+
+    def restored(self, params: dict[str, Any]) -> PyTree:
+        """The parameters, from their saved form."""
+        return params if self.record is None else records.restored(self.record, params, self.layout.sizes, "params")
+
+    @property
+    @abstractmethod
+    def block(self) -> int:
+        """The bars that one `advance` makes."""
+
+    @property
+    def features(self) -> Transform:
+        """The transform between real units and what the method sees: see `fit_scaling`."""
+        return "seasonal"
+
+    @property
+    def context(self) -> int:
+        """The bars of history that `start` reads."""
+        return 1
+
+    @property
+    def contagious(self) -> bool:
+        return self.contagion and self.layout.assets > 1
+
+    @property
+    def stride(self) -> int:
+        """Histories whose ends are a multiple of so many bars apart can go to `sliding_starts` together."""
+        return 1
+
+    @property
+    def precision(self) -> str | None:
+        """That of this backend's matrix products, unless one asks for its own."""
+        return {"float32": "highest", "tensorfloat32": "tensorfloat32"}.get(self.backend)
+
+    @property
+    def cache_paths(self) -> int:
+        """How many 30-asset paths a CPU core advances at once without leaving its cache.
+
+        XLA vectorises the path axis well from 64 paths on.
+        """
+        return 64
+
+    @property
+    def scratch_bytes(self) -> int:
+        """About how much device memory `advance` needs for one path."""
+        return 64 * self.block * self.layout.assets
+
+    @property
+    def least_bars(self) -> int:
+        """The shortest training data that will do."""
+        return 30
+
+    @abstractmethod
+    def prepare(self, real: Window) -> PyTree:
+        """Whatever needs no training loop. Without one, the result is the parameters."""
+
+    @abstractmethod
+    def start(self, params: PyTree, history: Window) -> PyTree:
+        """One path's carry, from `context` bars. A shorter history is padded in front with NaN."""
+
+    @abstractmethod
+    def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        """The next `block` bars of a batch of paths, and the new carry."""
+
+    def react(self, params: PyTree, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
+        """The carry, had these moves been added to the latest returns. Moves of zero must change nothing."""
+        return carry
+
+    def backends(self, device: jax.Device) -> tuple[str, ...]:
+        """Faster ways to `advance` on this device, best first. Each is checked against float32 before use."""
+        return hardware.fast_products(device)
+
+    def pack(self, params: PyTree) -> PyTree:
+        """The parameters as `advance` wants them under this backend. Runs once, outside `jit`."""
+        return params
+
+    def for_paths(self, carries: PyTree, origins: Int[Array, " path"]) -> PyTree:
+        """A carry for `advance`, from results of `start` stacked on axis 0 and each path's choice of them."""
+        return jax.tree.map(lambda x: jnp.moveaxis(x[origins], 0, self.path_axis), carries)
+
+    def unroll(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
+        """`advance` over a clock that is a whole number of blocks long."""
+
+        def step(carry: PyTree, index: Array, slots: Clock) -> tuple[PyTree, Block]:
+            return self.advance(params, carry, noise.later(index), slots)
+
+        return block_by_block(step, carry, clock, self.block)
+
+    @partial(jax.jit, static_argnums=0)
+    def starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:
+        """`start` just before each of these positions in the training data, stacked on axis 0."""
+
+        def one(end: Array) -> PyTree:
+            rows = end - self.context + jnp.arange(self.context)
+            history = jax.tree.map(lambda x: x[jnp.maximum(rows, 0)], real)
+            series = jax.tree.map(lambda x: jnp.where(rows[:, None] >= 0, x, jnp.nan), history.series)
+            return self.start(params, history._replace(series=series))
+
+        return lax.map(one, ends)
+
+    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:
+        """`starts`, where `real` is twice `context` long and the ends are whole strides into its second half.
+
+        The histories then overlap, so a method with a long context can share nearly all of its work among them.
+        """
+        return self.starts(params, real, ends)
+
+    def free_run(
+        self, params: PyTree, carry: PyTree, noise: Noise, slots: Int[Array, " #path"], bars: int
+    ) -> tuple[PyTree, Series]:
+        """`unroll` on the session's own clock, path first. `slots` is the time of the first bar."""
+        clock = (slots + jnp.arange(-(-bars // self.block) * self.block)[:, None]) % self.layout.bars_per_day
+        carry, block = self.unroll(params, carry, noise, clock)
+        return carry, jax.tree.map(lambda x: x[:bars], block).by_path()
+
+
+@dataclass(frozen=True)
+class Trained(Method):
+    """A method with a training loop. `prepare` returns its training data."""
+
+    validate_every: ClassVar[int] = 100
+    takes_content: ClassVar[bool] = False
+    """Whether `prepare` takes a second market, and the model makes no volumes."""
+
+    steps: int = 1000
+    shares: int = field(default=1, kw_only=True)
+    """The devices among which the engine splits each array of a batch, by its first axis. It is not an option."""
+
+    @abstractmethod
+    def init(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
+        """The training state: weights, optimisers and whatever else `train_step` changes."""
+
+    @abstractmethod
+    def batch(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
+        """One step's windows."""
+
+    @abstractmethod
+    def train_step(self, state: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Metrics]:
+        """One step. It must not depend on `steps`, so that a finished run can be taken further."""
+
+    @abstractmethod
+    def validate(self, state: PyTree, data: PyTree, key: PRNGKeyArray) -> Metrics:
+        """Measures on windows that `batch` never draws. The state with the lowest "validation" is kept."""
+
+    @abstractmethod
+    def finish(self, state: PyTree, data: PyTree, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
+        """The parameters to save: a `record`, or nested dicts of arrays."""
+
+
+@dataclass(frozen=True)
+class Adversarial(Trained):
+    """A method whose critic outlives training, to score bars or to guide another model."""
+
+    @property
+    @abstractmethod
+    def judged_lengths(self) -> range:
+        """The numbers of bars that the critic can score."""
+
+    @abstractmethod
+    def judge(self, params: PyTree, carry: PyTree, future: Block, clock: Clock) -> tuple[PyTree, Float[Array, " path"]]:
+        """The carry after these bars, and the critic's score of them. Higher is more realistic."""
+
+    @abstractmethod
+    def for_judging(self, params: PyTree) -> PyTree | None:
+        """The part of the parameters that `start` and `judge` read; None if they hold no critic."""
+
+    @abstractmethod
+    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
+        """The parameters, with a correlation head of norm 1 in place of the critic's own."""
+
+    def critic(
+        self, params: PyTree, past: Series, future: Series, slots: Int[Array, "#path time"]
+    ) -> Float[Array, " path"]:
+        """`judge` for encoded bars, path first. `slots` covers the past and the future, and a gap counts as 0."""
+        paths, length = jax.tree.leaves(future)[0].shape[:2]
+        if length not in self.judged_lengths:
+            raise JaxsynthError(
+                f"The critic of {self.name} cannot score {length} bars. Give it {self.judged_lengths[0]}."
+            )
+        whole = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), past, future)
+        real = Window(whole, jnp.broadcast_to(slots, (paths, slots.shape[1])))
+        judged = length - length % self.block  # Bars before the last whole blocks join the past.
+        before = jax.tree.map(lambda x: x[:, :-judged][:, -self.context :], real)
+        after = jax.tree.map(lambda x: jnp.nan_to_num(x[:, -judged:]), real)
+        carry = self.for_paths(jax.vmap(partial(self.start, params))(before), jnp.arange(paths))
+        return self.judge(params, carry, after.series.paths_last(), after.slots.T)[1]
