@@ -2,14 +2,8 @@
 
 from matplotlib.figure import Figure
 
+from benchmarks.report import best_rows
 from benchmarks.setup import DAY, WINDOW
-
-
-def best_rows(rows, name):
-    """jaxsynth's rows for a model, and each peer's best at each precision."""
-    ours = [row for row in rows if row["model"] == name and row["library"] == "jaxsynth"]
-    peers = sorted((row for row in rows if row["model"] == name and row not in ours), key=lambda row: row["rate"])
-    return ours, list({(row["library"], row.get("dtype")): row for row in peers}.values())
 
 
 def draw(results, path):

@@ -3,21 +3,37 @@
 import itertools
 import os
 import time
+from functools import partial
 
 import jax
 import numpy as np
 
 import jaxsynth as js
-from benchmarks.setup import ON_CPU, WINDOW, features, first_carry, market, model, reduction, row, timed, torch_device
-from jaxsynth.engine.train import programs
-from jaxsynth.hardware import local_mesh
+from benchmarks.setup import (
+    ON_CPU,
+    WINDOW,
+    features,
+    first_carry,
+    market,
+    model,
+    peer_row,
+    reduction,
+    row,
+    timed,
+    torch_device,
+    training_run,
+)
+from benchmarks.variants import variants
 
 
-def _mode(compiled):
-    import torch
+def _peer_rows(name, layouts, batches, make, count=1, repeats=3, unit="windows/s"):
+    """A row for each variant. `make(device, variant)` gives a function that makes a batch of windows, or one step."""
+    for variant in variants(torch_device(False), layouts, batches):
+        from benchmarks.peers.graphs import run_and_wait
 
-    torch.compiler.reset()
-    return "compiled" if compiled else "eager"
+        device = torch_device(False)
+        seconds = timed(partial(run_and_wait, make(device, variant), count, device), repeats)
+        yield peer_row(name, device, variant, count * variant.batch if unit == "windows/s" else count, seconds, unit)
 
 
 def diffusion(args):
@@ -29,11 +45,14 @@ def diffusion(args):
     for fitted in (plain, guided):
         seconds = timed(lambda m=fitted: m.map(reduction, paths, steps=2 * WINDOW), 3)
         yield row(fitted.name, "jaxsynth", "default", paths, 2 * paths, seconds, default=True)
-    device, batches = torch_device(False), args.batches or ((8, 32) if ON_CPU else (256, 2048))
-    for compiled, attention, batch in itertools.product((False, True), difftime.ATTENTIONS, batches):
-        setting = f"{_mode(compiled)}, float32, {attention} attention"
-        run = difftime.sampler(guided, first_carry(guided), device, attention, compiled)
-        yield row(guided.name, f"PyTorch ({device})", setting, batch, batch, timed(lambda r=run, b=batch: r(b), 3))
+
+    def make(device, variant):
+        attention = variant.layout.removesuffix(" attention")
+        carry = first_carry(guided)
+        return difftime.sampler(guided, carry, device, attention, variant.compiled, variant.batch, variant.graphs)
+
+    layouts = [f"{attention} attention" for attention in difftime.ATTENTIONS]
+    yield from _peer_rows(guided.name, layouts, args.batches or ((8, 32) if ON_CPU else (256, 2048)), make)
 
 
 def cwt(args):
@@ -43,6 +62,8 @@ def cwt(args):
     import pywt
     import ssqueezepy
     import torch
+
+    from benchmarks.peers.graphs import run_and_wait
 
     rng, device = np.random.default_rng(0), torch_device(False)
     cases = {"80": ((1024, 80), np.arange(1.0, 33)), "100k": ((100_000,), np.geomspace(1, 128, 64))}
@@ -66,7 +87,7 @@ def cwt(args):
         if wavelet != "morse":
             for method in ("conv", "fft"):
                 runs["PyWavelets", method] = lambda x=x, s=scales, w=wavelet, m=method: pywt.cwt(x, s, w, method=m)
-            runs["ptwt", device] = lambda t=tensor, s=scales, w=wavelet: ptwt.cwt(t, s, w)[0].flatten()[-1].item()
+            runs["ptwt", device] = partial(run_and_wait, partial(ptwt.cwt, tensor, scales, wavelet), 1, device)
         for (library, setting), run in runs.items():
             time.sleep(0.5)  # The last library's threads go on spinning for a while.
             seconds, default = timed(run, 3 if library == "PyWavelets" else 15), setting == "default"
@@ -78,18 +99,15 @@ def wavelet_gan(args):
     """Training steps at the default size."""
     from benchmarks.peers import wavelet_gan as peer
 
-    fitted, key, count = model("wavelet-gan", 1), jax.random.key(0), 5 if ON_CPU else 100
-    method, real = fitted.method, features(fitted, market(1))
-    data, (init, steps, _) = method.prepare(real), programs(method, local_mesh())
-    run, name, size = init(key, data), "wavelet-gan, training", method.batch_size
-    seconds = timed(lambda: jax.block_until_ready(steps(run.state, run.totals, data, key, 0, count)))
-    yield row(name, "jaxsynth", "default", size, count, seconds, "steps/s", default=True)
-    device, returns = torch_device(False), np.nan_to_num(real.series.returns[:, 0])
-    for compiled, layout in itertools.product((False, True), peer.LAYOUTS):
-        setting = f"{_mode(compiled)}, float32, {layout}"
-        step = peer.training_step(method, run.state, returns, device, layout, compiled)
-        seconds = timed(lambda step=step: [step() for _ in range(count)], 3)
-        yield row(name, f"PyTorch ({device})", setting, size, count, seconds, "steps/s")
+    fitted, count, name = model("wavelet-gan", 1), 5 if ON_CPU else 100, "wavelet-gan, training"
+    method, (state, run) = fitted.method, training_run(fitted, market(1), count)
+    yield row(name, "jaxsynth", "default", method.batch_size, count, timed(run), "steps/s", default=True)
+    returns = np.nan_to_num(features(fitted, market(1)).series.returns[:, 0])
+
+    def make(device, variant):
+        return peer.training_step(method, state, returns, device, variant.layout, variant.compiled, variant.graphs)
+
+    yield from _peer_rows(name, peer.LAYOUTS, [method.batch_size], make, count, unit="steps/s")
 
 
 def style(args):
@@ -97,6 +115,7 @@ def style(args):
     import torch
 
     from benchmarks.peers import style_transfer as peer
+    from benchmarks.peers.graphs import replayed
 
     daily = js.simulated_market(1, days=1000, bars_per_day=1)
     fitted, paths = (
@@ -106,10 +125,11 @@ def style(args):
     method = fitted.method
     seconds = timed(lambda: fitted.map(reduction, paths, steps=8 * method.block))
     yield row(fitted.name, "jaxsynth", "default", paths, 8 * paths, seconds, default=True)
-    device, batches = torch_device(False), args.batches or ((32, 128) if ON_CPU else (2048, 16384))
-    for compiled, layout, batch in itertools.product((False, True), peer.LAYOUTS, batches):
-        setting = f"{_mode(compiled)}, float32, {layout}"
-        transfer = peer.Transfer(method, fitted.weights.params["network"], device, layout, compiled)
-        inputs = torch.randn(3, batch, method.window, device=device)
-        seconds = timed(lambda t=transfer, x=inputs: t(*(part.clone() for part in x)).sum().item())
-        yield row(fitted.name, f"PyTorch ({device})", setting, batch, batch, seconds)
+
+    def make(device, variant):
+        transfer = peer.Transfer(method, fitted.weights.params["network"], device, variant.layout, variant.compiled)
+        inputs = torch.randn(3, variant.batch, method.window, device=device)
+        return replayed(lambda: transfer(*(part.clone() for part in inputs)).sum(), variant.graphs)
+
+    batches = args.batches or ((32, 128) if ON_CPU else (2048, 16384))
+    yield from _peer_rows(fitted.name, peer.LAYOUTS, batches, make, repeats=5)

@@ -1,15 +1,21 @@
-"""The models that are timed, and the timer."""
+"""The models that are timed, the timer, and the suites' only uses of jaxsynth's internals."""
 
 import statistics
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 
 import jax
 import numpy as np
 
 import jaxsynth as js
+from benchmarks.errors import Skipped, WrongInstall
+from jaxsynth import hardware
 from jaxsynth.engine.request import real_window
+from jaxsynth.engine.sampler import Sampler
+from jaxsynth.engine.train import programs
 
 DAY, WINDOW = 390, 150
 ON_CPU = jax.default_backend() == "cpu"
@@ -52,19 +58,54 @@ def first_carry(fitted):
     return jax.tree.map(lambda x: x[0], fitted.method.starts(fitted.weights.params, real, np.array([len(real.slots)])))
 
 
+def backends_of(fitted):
+    """The backends faster than float32 that the model offers on this device, best first."""
+    return tuple(fitted.method.backends(jax.local_devices()[0]))
+
+
+def with_backend(fitted, name):
+    """A copy of the model whose sampling calls use this backend, unchecked, unless they ask for float32."""
+    forced = replace(fitted)
+    forced._samplers["auto"] = Sampler(replace(fitted.method, backend=name), fitted.weights)
+    return forced
+
+
+def with_batch_size(fitted, size):
+    return replace(fitted, method=replace(fitted.method, batch_size=size))
+
+
+def training_run(fitted, data, count):
+    """A fresh training state, and a function that makes so many steps from it and waits for them."""
+    key, prepared = jax.random.key(0), fitted.method.prepare(features(fitted, data))
+    init, steps, _ = programs(fitted.method, hardware.local_mesh())
+    run = init(key, prepared)
+    return run.state, lambda: jax.block_until_ready(steps(run.state, run.totals, prepared, key, 0, count))
+
+
+def describe_device():
+    return hardware.describe()
+
+
+def usable_cores():
+    return hardware.cores()
+
+
 def reduction(path):
     """Reads every price and every volume."""
     return path.prices.mean(0), None if path.volumes is None else path.volumes.sum(0)
 
 
-def timed(run, repeats=5):
-    """The seconds of a first call, which compiles, and the median of the later ones."""
-    seconds = []
-    for _ in range(repeats + 1):
+def timed(run, repeats=5, alone=nullcontext):
+    """The seconds of a first call, which compiles, and the median of the later ones, which run within `alone()`."""
+
+    def seconds():
         start = time.perf_counter()
         run()
-        seconds.append(time.perf_counter() - start)
-    return seconds[0], statistics.median(seconds[1:])
+        return time.perf_counter() - start
+
+    first = seconds()
+    with alone():
+        return first, statistics.median(seconds() for _ in range(repeats))
 
 
 def row(name, library, setting, batch, amount, timings, unit="windows/s", **more):
@@ -73,12 +114,37 @@ def row(name, library, setting, batch, amount, timings, unit="windows/s", **more
     return {"model": name, "library": library, "setting": setting, "batch": batch, **timing, **more}
 
 
+def refuse_unused_gpu():
+    """Raise an error if PyTorch sees a GPU and JAX does not."""
+    if ON_CPU and find_spec("torch"):
+        import torch
+
+        if torch.cuda.is_available():
+            raise WrongInstall(
+                'PyTorch sees a GPU and JAX does not. Run pip install ".[cuda,bench]", and leave JAX_PLATFORMS unset. '
+                'To measure the CPU on purpose, set CUDA_VISIBLE_DEVICES="".'
+            )
+
+
 def torch_device(frozen=True):
-    """Also gives PyTorch its best settings. `frozen` weights are for inference without gradients."""
+    """PyTorch's name for JAX's device. Also gives PyTorch its best settings, and forgets what it has compiled.
+
+    `frozen` weights are for inference without gradients.
+    """
+    if not find_spec("torch"):
+        raise Skipped("PyTorch is not installed.")
+    refuse_unused_gpu()
     import torch._inductor.config
 
+    torch.compiler.reset()
     torch._inductor.config.freezing = frozen
-    if not torch.cuda.is_available():
+    if ON_CPU:
         return "cpu"
+    if jax.default_backend() != "gpu" or not torch.cuda.is_available():
+        raise Skipped(f"PyTorch cannot use this device ({describe_device()}).")
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     return "cuda"
+
+
+def peer_row(name, device, variant, amount, timings, unit="windows/s"):
+    return row(name, f"PyTorch ({device})", variant.setting, variant.batch, amount, timings, unit, dtype=variant.dtype)

@@ -2,10 +2,10 @@
 
 import itertools
 import tempfile
-from dataclasses import replace
+from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import jaxsynth as js
@@ -18,63 +18,66 @@ from benchmarks.setup import (
     first_carry,
     market,
     model,
+    peer_row,
     reduction,
     row,
     timed,
     torch_device,
+    training_run,
+    with_batch_size,
 )
-from jaxsynth.engine.train import programs
-from jaxsynth.hardware import local_mesh
+from benchmarks.variants import PUBLISHED_BATCH, variants
 
 
-def _ours(fitted, paths, precision="auto", name=None):
-    seconds = timed(lambda: fitted.map(reduction, paths, days=24, precision=precision))
+def time_map(fitted, paths, precision="auto", name=None, alone=nullcontext):
+    """Paths of 24 days, reduced on the device."""
+    seconds = timed(lambda: fitted.map(reduction, paths, days=24, precision=precision), alone=alone)
     setting = f"{'default, ' if precision == 'auto' else ''}{fitted.backend(precision)}"
     return row(
         name or fitted.name, "jaxsynth", setting, paths, paths * 24 * DAY / WINDOW, seconds, default=precision == "auto"
     )
 
 
-def _pytorch(fitted, peer, batches, layouts):
-    """Eager float32 in the first layout, as it is usually shipped; then every compiled combination."""
+def _peer_of(name):
+    return import_module(f"benchmarks.peers.{name.replace('-', '_')}")
+
+
+def time_peer_sampling(fitted, variant, steps, alone=nullcontext):
+    """The PyTorch twin of either generator, on paths of at least so many bars."""
+    device = torch_device()
     import torch
 
     from benchmarks.peers.pipeline import Pipeline
 
-    device, carry = torch_device(), first_carry(fitted)
-    eager = itertools.product(dict.fromkeys([peer.LAYOUTS[0], *layouts]), ["float32"], [False], batches)
-    for layout, dtype, compiled, batch in [
-        *eager,
-        *itertools.product(layouts, ["float32", "bfloat16"], [True], batches),
-    ]:
-        torch.compiler.reset()
-        generator = peer.Generator(fitted, carry, device, getattr(torch, dtype), layout)
-        pipeline = Pipeline(fitted, generator, device, compiled)
-        # Its cost for each bar does not depend on the length, so large batches on a CPU run shorter paths.
-        steps = max(24 * DAY * batches[0] // batch, 3 * WINDOW) if device == "cpu" else 24 * DAY
-        steps = -(-steps // pipeline.block) * pipeline.block
-        seconds = timed(lambda p=pipeline, b=batch, s=steps: p.run(b, s))
-        setting = f"{'compiled' if compiled else 'eager'}, {dtype}, {layout}"
-        yield row(fitted.name, f"PyTorch ({device})", setting, batch, batch * steps / WINDOW, seconds, dtype=dtype)
+    dtype = getattr(torch, variant.dtype)
+    generator = _peer_of(fitted.name).Generator(fitted, first_carry(fitted), device, dtype, variant.layout)
+    pipeline = Pipeline(fitted, generator, device, variant.compiled, variant.graphs)
+    steps = -(-steps // pipeline.block) * pipeline.block
+    seconds = timed(lambda: pipeline.run(variant.batch, steps), alone=alone)
+    return peer_row(fitted.name, device, variant, variant.batch * steps / WINDOW, seconds)
 
 
 def sampling(args):
     """Both generators on 30 stocks and 24-day paths, through `model.map`, beside PyTorch."""
-    from benchmarks.peers import comets, comets_sv
-
-    plans = (
-        ("comets-sv", comets_sv, 512, (32, 128, 512), (4096, 16384, 65536), comets_sv.LAYOUTS),
-        ("comets", comets, 128, (16, 32, 64), (512, 2048, 8192), comets.LAYOUTS[1:2] if ON_CPU else comets.LAYOUTS[1:]),
-    )
-    for name, peer, paths, cpu_batches, batches, layouts in plans:
-        if name not in args.models:
-            continue
-        fitted, paths = model(name), paths if ON_CPU else 65536
-        yield _ours(fitted, paths)
+    names = [name for name in ("comets-sv", "comets") if name in args.models]
+    for name in names:
+        fitted, paths = model(name), {"comets-sv": 512, "comets": 128}[name] if ON_CPU else 65536
+        yield time_map(fitted, paths)
         if fitted.backend() != "float32":
-            yield _ours(fitted, paths if ON_CPU else 8192, "float32")
-        batches = batches if torch_device() == "cuda" else cpu_batches
-        yield from _pytorch(fitted, peer, args.batches or batches, peer.LAYOUTS if args.all_layouts else layouts)
+            yield time_map(fitted, paths if ON_CPU else 8192, "float32")
+    device = torch_device()
+    for name in names:
+        every = _peer_of(name).LAYOUTS
+        if name == "comets-sv":
+            batches, layouts = (32, 128, 512) if ON_CPU else (4096, 16384, 65536), every
+        else:
+            batches, layouts = ((16, 32, 64), every[1:2]) if ON_CPU else ((512, 2048, 8192), every[1:])
+        batches, layouts = args.batches or batches, every if args.all_layouts else layouts
+        eager_layouts = list(dict.fromkeys([every[0], *layouts]))
+        for variant in variants(device, eager_layouts, batches, layouts, ("float32", "bfloat16")):
+            # Its cost for each bar does not depend on the length, so large batches on a CPU run shorter paths.
+            steps = max(24 * DAY * batches[0] // variant.batch, 3 * WINDOW) if ON_CPU else 24 * DAY
+            yield time_peer_sampling(model(name), variant, steps)
 
 
 def baselines(args):
@@ -83,9 +86,9 @@ def baselines(args):
 
     paths = 512 if ON_CPU else 65536
     for name in ("garch", "bootstrap", "gbm"):
-        yield _ours(model(name), paths)
+        yield time_map(model(name), paths)
     fitted = model("garch", volumes=False)
-    yield _ours(fitted, paths, name="garch, no volumes")
+    yield time_map(fitted, paths, name="garch, no volumes")
     returns = np.asarray(features(fitted, market()).series.returns, np.float64).T
     results = [arch_model(x[np.isfinite(x)], mean="Zero").fit(disp="off") for x in returns[:3]]
     # One window is its best horizon: its cost for each bar grows with the length.
@@ -100,26 +103,33 @@ def baselines(args):
         yield row("garch, no volumes", "arch", method, batch, windows, timed(run, 3))
 
 
+def time_training(comets, count, alone=nullcontext):
+    """Runs of `count` steps, each of five updates."""
+    _, run = training_run(with_batch_size(comets, PUBLISHED_BATCH), market(), count)
+    seconds = timed(run, 3, alone)
+    return row(
+        "comets, training", "jaxsynth", "default", PUBLISHED_BATCH, 5 * count, seconds, "updates/s", default=True
+    )
+
+
+def time_peer_training(comets, variant, count, alone=nullcontext):
+    device = torch_device(False)
+    from benchmarks.peers.comets import training_step
+    from benchmarks.peers.graphs import run_and_wait
+
+    comets = with_batch_size(comets, variant.batch)
+    series = np.nan_to_num(np.concatenate(features(comets, market()).series, -1))
+    step = training_step(comets, series, device, variant.layout, variant.compiled, variant.graphs)
+    seconds = timed(lambda: run_and_wait(step, count, device), 3, alone)
+    return peer_row("comets, training", device, variant, 5 * count, seconds, "updates/s")
+
+
 def training(args):
     """Updates of `comets` at the published batch size, beside PyTorch."""
-    from benchmarks.peers import comets
-
-    fitted = model("comets")
-    method, real = replace(fitted.method, batch_size=128), features(fitted, market())
-    data, key, count = method.prepare(real), jax.random.key(0), 1 if ON_CPU else 50
-    init, steps, _ = programs(method, local_mesh())
-    run = init(key, data)
-    seconds = timed(lambda: jax.block_until_ready(steps(run.state, run.totals, data, key, 0, count)), 3)
-    yield row("comets, training", "jaxsynth", "default", 128, 5 * count, seconds, "updates/s", default=True)
-
-    device, series = torch_device(False), np.nan_to_num(np.concatenate(real.series, -1))
-    for layout, compiled in (("conv1d", False), ("channels-last", False), ("channels-last", True)):
-        step = comets.training_step(replace(fitted, method=method), series, device, layout, compiled)
-        seconds = timed(lambda step=step: [step() for _ in range(count)], 3)
-        setting = f"{'compiled' if compiled else 'eager'}, float32, {layout}"
-        yield row(
-            "comets, training", f"PyTorch ({device})", setting, 128, 5 * count, seconds, "updates/s", dtype="float32"
-        )
+    comets, count = model("comets"), 1 if ON_CPU else 50
+    yield time_training(comets, count)
+    for variant in variants(torch_device(False), ("conv1d", "channels-last"), [PUBLISHED_BATCH], ["channels-last"]):
+        yield time_peer_training(comets, variant, count)
 
 
 def scale(args):

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
+from benchmarks.peers.graphs import replayed
 from benchmarks.peers.pipeline import tensors
 from jaxsynth.models.layers import TimeEmbedding
 
@@ -127,14 +128,14 @@ class Critic(nn.Module):
         )
 
 
-def training_step(model, series, device, layout, compiled):
-    """A function that makes one critic update and four generator updates; on a GPU, as a CUDA graph."""
+def training_step(model, series, device, layout, compiled, graphs=False):
+    """A function that makes one critic update and four generator updates, and does not wait for them."""
     method, series = model.method, tensors(series, device)
     length = method.past + method.future
     generator = Generator(model, series[: method.past].cpu(), device, torch.float32, layout).train()
     critic = Critic(series.shape[1], length).to(device)
     optimisers = [
-        torch.optim.RMSprop(network.parameters(), rate, capturable=device == "cuda")
+        torch.optim.RMSprop(network.parameters(), rate, capturable=graphs)
         for network, rate in ((critic, method.critic_rate), (generator, method.generator_rate))
     ]
     make, score = (torch.compile(f, dynamic=False) if compiled else f for f in (generator.future, critic))
@@ -159,14 +160,4 @@ def training_step(model, series, device, layout, compiled):
             loss.backward()
             optimiser.step()
 
-    if device != "cuda":
-        return step
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph):
-        step()
-    return lambda: (graph.replay(), torch.cuda.synchronize())
+    return replayed(step, graphs)

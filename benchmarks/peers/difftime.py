@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.peers.graphs import replayed
 from benchmarks.peers.pipeline import tensors
 from jaxsynth import diffusion
 from jaxsynth.models.difftime.colour import cosines
@@ -124,8 +125,8 @@ class Critic:
         return 4 * score + head / channels.shape[1] ** 0.5
 
 
-def sampler(model, carry, device, attention, compiled):
-    """A function that makes one guided window for so many paths."""
+def sampler(model, carry, device, attention, compiled, paths, graphs=False):
+    """A function that makes one guided window for each path, and does not wait for them."""
     method, params = model.method, model.weights.params
     slots = np.arange(method.window)[:, None]
     condition = method.outlook(params, jax.tree.map(lambda x: x[..., None], carry.own), slots)[1]
@@ -137,7 +138,7 @@ def sampler(model, carry, device, attention, compiled):
     )
     mixing, weight = (axes[0] * spread[0, 0]) @ axes[0].T, float(params["guide"]["weight"] * params["guide"]["unit"])
     levels, table = diffusion.coefficients(diffusion.schedule(), method.sampler, method.sampling_steps)
-    table = tensors(table.astype("f"), device)
+    levels, table = levels.tolist(), tensors(table.astype("f"), device)
 
     def coloured(x):
         return torch.stack([x[:, 0] @ mixing, basis.T @ ((basis @ x[:, 1] @ axes[1]) * spread[1]) @ axes[1].T], 1)
@@ -154,12 +155,12 @@ def sampler(model, carry, device, attention, compiled):
     if compiled:
         scored, update = (torch.compile(f, dynamic=False) for f in (scored, update))
 
-    def run(paths):
+    def run():
         x = torch.randn(paths, 2, method.window, method.layout.assets, device=device)
         for level, row in zip(levels, table, strict=True):
             score, clean = scored(x.requires_grad_(), row, denoiser.steps[level], denoiser.bar[level])
             gradient = torch.autograd.grad(score, x)[0]
             x = update(x.detach(), clean.detach(), gradient, row, torch.randn_like(x))
-        return coloured(x).mean(2).cpu()
+        return coloured(x).mean(2)
 
-    return run
+    return replayed(run, graphs)

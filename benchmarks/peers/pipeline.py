@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import torch
 
+from benchmarks.peers.graphs import replayed
+
 
 def tensors(tree, device):
     return jax.tree.map(lambda x: torch.tensor(np.array(x), device=device), tree)
@@ -16,20 +18,19 @@ class Pipeline:
     rather than assembling whole paths.
     """
 
-    def __init__(self, model, generator, device, compiled):
-        self.generator, self.device = generator, device
+    def __init__(self, model, generator, device, compiled, graphs=False):
+        self.generator, self.device, self.graphs = generator, device, graphs
         self.block, self.day = model.method.block, model.session.bars_per_day
         self.scaling = tensors(model.weights.scaling, device)
         self.start_prices = torch.tensor(model.history.prices.ffill().iloc[-1].to_numpy("f"), device=device)[:, None]
-        options = {"triton.cudagraphs": True} if device == "cuda" else {}
-        self.step = torch.compile(self._step, dynamic=False, options=options) if compiled else self._step
-        self.graphs = compiled and device == "cuda"
+        self.step = torch.compile(self._step, dynamic=False) if compiled else self._step
+        self.captured = {}
 
     def _step(self, carry, totals, slot, *noise):
         carry, x, u = self.generator(carry, slot, *noise)
         slots, s = (slot + torch.arange(self.block, device=self.device)) % self.day, self.scaling
         returns = x * s.scale[slots][..., None]
-        returns = torch.where(returns.abs() < s.still[:, None], 0, returns)
+        returns = returns.masked_fill(returns.abs() < s.still[:, None], 0)
         volumes = (
             s.unit[:, None] * ((u * s.spread[:, None] + s.centre[slots][..., None]).exp() - 1).clamp(min=0)
         ).round()
@@ -37,14 +38,40 @@ class Pipeline:
         sums = totals[1] + (self.start_prices * log_prices.exp()).sum(0), totals[2] + volumes.sum(0)
         return carry, torch.stack([log_prices[-1], *sums]), (slot + self.block) % self.day
 
+    def _start(self, paths):
+        totals = torch.zeros(3, len(self.start_prices), paths, device=self.device)
+        return self.generator.start(paths), totals, torch.zeros(1, dtype=torch.long, device=self.device)
+
+    def _advanced(self, state, paths):
+        return self.step(*state, *self.generator.noise(paths))
+
+    def _by_calls(self, paths, blocks):
+        state = self._start(paths)
+        for _ in range(blocks):
+            state = self._advanced(state, paths)
+        return state
+
+    def _by_replays(self, paths, blocks):
+        """One graph draws a block's noise, makes the block, and writes the new state over the old."""
+        if paths not in self.captured:
+            state = self._start(paths)
+            advance = replayed(lambda: _overwrite(state, self._advanced(state, paths)), graphs=True)
+            advance()  # Capturing moves the state on, so it comes before the state is reset.
+            self.captured[paths] = state, advance
+        state, advance = self.captured[paths]
+        _overwrite(state, self._start(paths))
+        for _ in range(blocks):
+            advance()
+        return state
+
     @torch.no_grad()
     def run(self, paths, steps):
         """Each path's mean prices and total volumes, and the number of bars made."""
-        state = self.generator.start(paths), torch.zeros(3, len(self.start_prices), paths, device=self.device)
-        state = (*state, torch.zeros(1, dtype=torch.long, device=self.device))
         blocks = -(-steps // self.block)
-        for _ in range(blocks):
-            state = self.step(*state, *self.generator.noise(paths))
-            if self.graphs:  # A replay overwrites the outputs of the one before.
-                state = jax.tree.map(torch.clone, state)
-        return state[1][1].cpu() / (blocks * self.block), state[1][2].cpu(), blocks * self.block
+        _, totals, _ = (self._by_replays if self.graphs else self._by_calls)(paths, blocks)
+        prices, volumes = totals[1:].cpu()
+        return prices / (blocks * self.block), volumes, blocks * self.block
+
+
+def _overwrite(state, new):
+    jax.tree.map(torch.Tensor.copy_, state, new)

@@ -19,8 +19,15 @@ class Transfer:
         self.layers = [(p["kernel"].permute(2, 1, 0).contiguous(), p["bias"]) for p in layers]
         if self.last:
             self.layers = [(k[:, :, None].contiguous(memory_format=torch.channels_last), b) for k, b in self.layers]
+        self.schedule = torch.tensor([self._row(step) for step in range(method.transfer_steps)], device=device)
         if compiled:
             self.loss, self.update = (torch.compile(f, dynamic=False) for f in (self.loss, self.update))
+
+    def _row(self, step):
+        """Adam's learning rate, its decay and its two bias corrections."""
+        decay = self.method.momentum
+        rate = self.method.transfer_rate * (1 + math.cos(math.pi * step / self.method.transfer_steps)) / 2
+        return [rate, decay, 1 - decay ** (step + 1), 1 - 0.999 ** (step + 1)]
 
     def encode(self, y):
         x, found = y[:, None, None] if self.last else y[:, None], []
@@ -49,11 +56,10 @@ class Transfer:
 
     def __call__(self, y, content, style):
         deep, grams = self.encode(content)[-1], [x @ x.mT / x.shape[2] for x in self.encode(style)]
-        sizes, steps = [(x**2).sum((1, 2)) for x in (deep, *grams)], self.method.transfer_steps
-        first, second, decay = torch.zeros_like(y), torch.zeros_like(y), self.method.momentum
-        for step in range(steps):
-            rate = self.method.transfer_rate * (1 + math.cos(math.pi * step / steps)) / 2
-            row = torch.tensor([rate, decay, 1 - decay ** (step + 1), 1 - 0.999 ** (step + 1)], device=y.device)
-            gradient = torch.autograd.grad(self.loss(y.requires_grad_(), deep, grams, sizes), y)[0]
+        sizes = [(x**2).sum((1, 2)) for x in (deep, *grams)]
+        first, second = torch.zeros_like(y), torch.zeros_like(y)
+        for row in self.schedule:
+            y = y.detach().requires_grad_()
+            gradient = torch.autograd.grad(self.loss(y, deep, grams, sizes), y)[0]
             y, first, second = self.update(y.detach(), gradient, first, second, row)
         return y

@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.peers.graphs import replayed
 from benchmarks.peers.pipeline import tensors
 from jaxsynth.models.wavelet_gan.targets import detrended
 from jaxsynth.wavelets import cwt
@@ -83,10 +84,11 @@ def reweighted(x):
     return x * limit / distance.maximum(limit)
 
 
-def training_step(method, state, returns, device, layout, compiled):
+def training_step(method, state, returns, device, layout, compiled, graphs=False):
+    """A function that makes one step, and does not wait for it."""
     nets = Networks(method, state.generator, state.critic["params"], device, layout)
     groups = [jax.tree.leaves(x) for x in (nets.g, nets.d)]
-    optimiser = torch.optim.Adam([*groups[0], *groups[1]], 1e-3, fused=True)
+    optimiser = torch.optim.Adam([*groups[0], *groups[1]], 1e-3, fused=True, capturable=graphs)
     examples = tensors(returns, device).unfold(0, method.candles + method.horizon, 1)
 
     def supervised(bars):
@@ -114,6 +116,6 @@ def training_step(method, state, returns, device, layout, compiled):
         caught.backward(inputs=groups[1], retain_graph=not compiled)
         loss.backward(inputs=groups[0])
         optimiser.step()
-        return loss.item()
+        return loss.detach()
 
-    return step
+    return replayed(step, graphs)
