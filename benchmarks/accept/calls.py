@@ -114,17 +114,14 @@ def functional(case: Case) -> Arrays:
 
 
 def gradient(case: Case) -> Arrays:
-    generate = case.model.functional(4, **case.options(steps=40))
+    """Of the size of the returns, with respect to the method's parameters."""
+    generate, weights = case.model.functional(4, **case.options(steps=40)), case.model.weights
 
-    def size(weights: Any) -> jax.Array:
-        path = generate(weights)
-        return jnp.log(jnp.mean(path.returns**2))
+    def size(params: Any) -> jax.Array:
+        return jnp.log(jnp.mean(generate(weights._replace(params=params)).returns ** 2))
 
-    def flat(tree: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree) if x.dtype != jax.dtypes.float0])
-
-    slopes = jax.jit(jax.grad(size, allow_int=True))(case.model.weights)
-    return {"params": flat(slopes.params), "scaling": flat(slopes.scaling)}
+    slopes = jax.tree.leaves(jax.jit(jax.grad(size, allow_int=True))(weights.params))
+    return {"gradient": np.concatenate([np.ravel(x) for x in slopes if x.dtype != jax.dtypes.float0])}
 
 
 def simulator(case: Case) -> Arrays:
