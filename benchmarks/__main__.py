@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-COMMANDS = {"accept": "benchmarks.accept.command"}
+COMMANDS = {"accept": "benchmarks.accept.command", "estimate": "benchmarks.estimate.command"}
 """Each module has `main(arguments) -> exit status`, and is imported only when its command is asked for."""
 
 

@@ -13,9 +13,10 @@ import numpy as np
 import jaxsynth as js
 from benchmarks.errors import Skipped, WrongInstall
 from jaxsynth import hardware
-from jaxsynth.engine.request import real_window
-from jaxsynth.engine.sampler import Sampler
-from jaxsynth.engine.train import programs
+from jaxsynth.engine.sample.planner import Planner
+from jaxsynth.engine.sample.sampler import Sampler
+from jaxsynth.engine.train.loop import programs
+from jaxsynth.market.features import real_window
 
 DAY, WINDOW = 390, 150
 ON_CPU = jax.default_backend() == "cpu"
@@ -29,6 +30,11 @@ def market(assets=30):
 @cache
 def model(name, assets=30, volumes=True):
     """Speed does not depend on training, so this is brief. `comets` gets random weights of a lively size."""
+    if name == "difftime-guided":
+        return model("difftime").guided(model("comets-sv"), train=market(), weight=0.05, tune=False)
+    if name == "style-transfer":
+        daily = js.simulated_market(1, days=1000, bars_per_day=1)
+        return js.fit(replace(daily, volumes=None), name, content=market(1), steps=20, progress=False)
     brief = {"comets-sv": {"steps": 20}, "difftime": {"steps": 20}, "wavelet-gan": {"steps": 2}}
     options = {"comets": {"steps": 1, "batch_size": 2}, **brief}.get(name, {})
     data = market(assets) if volumes else replace(market(assets), volumes=None)
@@ -43,7 +49,7 @@ def with_random_weights(comets):
         inputs = max(np.prod(x.shape[:-1]), 16) if x.shape[-1] != comets.method.past else x.shape[-1]
         return (rng.standard_normal(x.shape) * 0.8 / np.sqrt(inputs)).astype("f")
 
-    params = {**comets.weights.params, "generator": jax.tree.map(random, comets.weights.params["generator"])}
+    params = comets.weights.params._replace(generator=jax.tree.map(random, comets.weights.params.generator))
     return replace(comets, weights=comets.weights._replace(params=params))
 
 
@@ -63,10 +69,11 @@ def backends_of(fitted):
     return tuple(fitted.method.backends(jax.local_devices()[0]))
 
 
-def with_backend(fitted, name):
+def with_backend(fitted, name, devices=None):
     """A copy of the model whose sampling calls use this backend, unchecked, unless they ask for float32."""
     forced = replace(fitted)
-    forced._samplers["auto"] = Sampler(replace(fitted.method, backend=name), fitted.weights)
+    planner = vars(forced)["planner"] = Planner(fitted, devices or fitted.planner.devices)
+    planner.fastest = Sampler(replace(fitted.method, backend=name), fitted.weights, planner.devices)
     return forced
 
 
@@ -77,7 +84,8 @@ def with_batch_size(fitted, size):
 def training_run(fitted, data, count):
     """A fresh training state, and a function that makes so many steps from it and waits for them."""
     key, prepared = jax.random.key(0), fitted.method.prepare(features(fitted, data))
-    init, steps, _ = programs(fitted.method, hardware.local_mesh())
+    mesh = hardware.local_mesh()
+    init, steps, _ = programs(replace(fitted.method, shares=mesh.size), mesh)
     run = init(key, prepared)
     return run.state, lambda: jax.block_until_ready(steps(run.state, run.totals, prepared, key, 0, count))
 

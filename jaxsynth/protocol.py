@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
@@ -80,15 +81,29 @@ class Saved(NamedTuple):
 
 
 def block_by_block(
-    step: Callable[[PyTree, Array, PyTree], tuple[PyTree, PyTree]], state: PyTree, inputs: PyTree, block: int
+    step: Callable[[PyTree, Array, PyTree], tuple[PyTree, PyTree]],
+    state: PyTree,
+    inputs: PyTree,
+    block: int,
+    blank: Callable = jnp.zeros,
 ) -> tuple[PyTree, PyTree]:
     """A scan whose `step(state, index, inputs)` takes and makes `block` bars, time first.
 
-    Its length is known to the compiler, so a GPU runs it without asking the host whether to go on.
+    Its length is known to the compiler, so a GPU runs it without asking the host whether to go on. `blank` makes the
+    room for the results: `lax.empty` spares a GPU filling it with zeros.
     """
     inputs = jax.tree.map(lambda x: jnp.asarray(x).reshape(-1, block, *x.shape[1:]), inputs)
-    indices = jnp.arange(len(jax.tree.leaves(inputs)[0]))
-    state, made = lax.scan(lambda state, pair: step(state, *pair), state, (indices, inputs))
+    count, step = len(jax.tree.leaves(inputs)[0]), jax.jit(step)
+
+    def one(state: PyTree, index: Array) -> tuple[PyTree, PyTree]:
+        return step(state, index, jax.tree.map(lambda x: x[index], inputs))
+
+    def body(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        state, made = one(carry[0], index)
+        return state, jax.tree.map(lambda whole, x: lax.dynamic_update_index_in_dim(whole, x, index, 0), carry[1], made)
+
+    room = jax.tree.map(lambda x: blank((count, *x.shape), x.dtype), jax.eval_shape(one, state, jnp.int32(0))[1])
+    state, made = lax.fori_loop(np.int32(0), np.int32(count), body, (state, room))
     return state, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), made)
 
 

@@ -114,13 +114,13 @@ def functional(case: Case) -> Arrays:
 
 
 def gradient(case: Case) -> Arrays:
-    """Of the size of the returns, with respect to the method's parameters."""
+    """Of the size of the returns, with respect to all the weights."""
     generate, weights = case.model.functional(4, **case.options(steps=40)), case.model.weights
 
-    def size(params: Any) -> jax.Array:
-        return jnp.log(jnp.mean(generate(weights._replace(params=params)).returns ** 2))
+    def size(weights: Any) -> jax.Array:
+        return jnp.log(jnp.mean(generate(weights).returns ** 2))
 
-    slopes = jax.tree.leaves(jax.jit(jax.grad(size, allow_int=True))(weights.params))
+    slopes = jax.tree.leaves(jax.jit(jax.grad(size, allow_int=True))(weights))
     return {"gradient": np.concatenate([np.ravel(x) for x in slopes if x.dtype != jax.dtypes.float0])}
 
 

@@ -30,7 +30,7 @@ class Frame(NamedTuple):
 
 
 def as_path(made: Made, frame: Frame, length: int, fields: tuple[str, ...], symbols: tuple[str, ...]) -> Path:
-    """The first `length` bars of a batch of paths on `PATH_AXIS`. What is not given is zeros, which cost nothing unread."""
+    """The first `length` bars of a batch of paths on `PATH_AXIS`. What was not made is zeros, free while unread."""
     start_prices = frame.before.prices
     blank = jnp.zeros((length, *start_prices.shape), jnp.float32)
     bars = every_field({name: made.get(name, blank)[:length] for name in fields})

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
-from math import ceil, floor
+from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -34,7 +34,7 @@ class Program(NamedTuple):
 
 
 @cache
-def _compiled(program: Program, device: jax.Device) -> Callable:
+def compiled(program: Program, device: jax.Device) -> Callable:
     return jax.jit(
         program.function,
         static_argnums=range(program.static),
@@ -43,10 +43,15 @@ def _compiled(program: Program, device: jax.Device) -> Callable:
     )
 
 
-def _rounded(paths: int, direction: Callable[[float], int]) -> int:
-    """To one of four sizes in each doubling: few enough to compile, and no more than a quarter apart."""
-    step = 1 << max(paths.bit_length() - 3, 0)
-    return direction(paths / step) * step
+def _fitting_size(paths: int, room: int) -> int:
+    """A chunk of at most `room` that wastes least on so many paths, and is no smaller than it need be.
+
+    There are four sizes in each doubling: few enough to compile, and no more than a quarter apart.
+    """
+    sizes = sorted({quarters << doublings >> 2 for doublings in range(room.bit_length()) for quarters in range(4, 8)})
+    sizes = [size for size in sizes if size <= room]
+    enough = [size for size in sizes if size >= max(paths, _FEWEST_PATHS)]
+    return enough[0] if enough else min(sizes[:-6:-1], key=lambda size: ceil(paths / size) * size)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Devices:
 
     def run(self, program: Program, *arguments: Any) -> Any:
         with nullcontext() if program.user_code else jax.enable_x64(False):
-            return _compiled(program, self.first)(*arguments)
+            return compiled(program, self.first)(*arguments)
 
     def replicated(self, tree: T) -> T:
         with jax.enable_x64(False):
@@ -104,6 +109,4 @@ class Devices:
         # Half of the memory is left for the user's function.
         room = self.memory // 2 // self.workers(most is not None) // (path_bytes + method.scratch_bytes)
         room = max(min(room, _MOST_PATHS, (most or room * self.mesh.size) // self.mesh.size), 1)
-        largest, share = _rounded(room, floor), ceil(total / self.mesh.size)
-        even = ceil(share / ceil(share / largest))
-        return min(_rounded(max(even, _FEWEST_PATHS), ceil), largest) * self.mesh.size
+        return _fitting_size(ceil(total / self.mesh.size), room) * self.mesh.size

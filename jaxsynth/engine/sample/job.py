@@ -69,7 +69,7 @@ class Job:
         return self.sampler.segments(self.request, self.beginnings, rows, fields)
 
     def gathered(self, make: Callable[[Rows], PyTree], one: PyTree, size: int) -> PyTree:
-        """What `make` gives on the device for each chunk, path first, for all the paths. `one` has one path's shapes."""
+        """What `make` gives on the device for each chunk, path first, for all paths. `one` has a path's shapes."""
         total, devices = self.request.total, self.devices
         self.check_room(sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one)), total)
         with self.progress() as done:

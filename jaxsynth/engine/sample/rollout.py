@@ -1,10 +1,11 @@
 """From histories to a state, and from a state to the next bars. All of it is pure JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.engine.fitted import Weights
@@ -48,6 +49,7 @@ def next_bars(
     noise: Noise,
     schedule: Schedule,
     terms: Terms,
+    blank: Callable = jnp.zeros,
 ) -> tuple[State, Made]:
     """These fields of the scheduled bars, which are whole blocks within one segment. `noise` is the first block's."""
     bars, shocks = segment_bars(method), None
@@ -61,4 +63,4 @@ def next_bars(
         if weights.overnight is not None:
             of_segment = noise._replace(block=noise.block - noise.block % (bars // method.block))
             shocks = draw_nights(weights.overnight, of_segment, -(-bars // method.layout.bars_per_day))
-        return block_by_block(step, state, schedule, method.block)
+        return block_by_block(step, state, schedule, method.block, blank)

@@ -22,7 +22,9 @@ from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method
 
 _MOST_WASTE = 1 / 16
-"""The share of a path's work that may go on bars past its end, to spare compiling the program of a single block."""
+"""The share of a path's work that may go on bars past its end, to spare compiling another program."""
+_MANY_CHUNKS = 8
+"""From so many on, a job's last blocks get a program of their own. A dispatch for each costs a CPU a third more."""
 
 
 class Segment(NamedTuple):
@@ -59,7 +61,7 @@ def _next_bars(
     schedule: Schedule,
     terms: Terms,
 ) -> tuple[State, Made]:
-    make = partial(rollout.next_bars, method, fields)
+    make = partial(rollout.next_bars, method, fields, blank=jax.lax.empty)
     if mesh.size == 1:
         return make(weights, state, noise, schedule, terms)
 
@@ -83,11 +85,16 @@ def _joined(*blocks: Made) -> Made:
     return jax.tree.map(lambda *xs: jnp.concatenate(xs), *blocks)
 
 
-class Sampler:
-    """The network is compiled for a whole segment and, for the end of a short path, for a single block.
+def _bars_at_once(request: Request, bars: int, block: int, chunk: int) -> int:
+    """For a segment of which so many bars are wanted: all of it, its blocks that are needed, or one block."""
+    needed = bars + -bars % block
+    if request.segment - needed <= _MOST_WASTE * request.steps:
+        return request.segment
+    return needed if request.total >= _MANY_CHUNKS * chunk else block
 
-    So its loops have a fixed length, and yet no length of path needs a program of its own.
-    """
+
+class Sampler:
+    """Every loop over blocks has a fixed length, so the network is compiled for a few such lengths."""
 
     @hardware.in_32_bits
     def __init__(self, method: Method, weights: Weights, devices: Devices) -> None:
@@ -107,8 +114,7 @@ class Sampler:
         for at in range(0, request.steps, request.segment):
             bars, before = range(at, min(at + request.segment, request.steps)), state.ledger
             schedule, parts = request.schedule(rows, at, len(bars)), []
-            spare = (request.segment - len(bars)) // block * block
-            length = request.segment if spare <= _MOST_WASTE * request.steps else block
+            length = _bars_at_once(request, len(bars), block, len(rows))
             for first in range(0, len(bars), length):
                 own = noise._replace(block=np.uint32((at + first) // block))  # type: ignore[arg-type]
                 part = Schedule(*(None if x is None else x[first : first + length] for x in schedule))  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ values through decode and difference. Every sampling call runs these, a block at
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from jaxsynth.protocol import Method
 Made = dict[str, Float[Array, "time asset path"]]
 """Generated bars, by the names of their fields in `BarFields`."""
 
-_LONGEST_TRIANGLE = 512
+_LONGEST_CHAIN, _LONGEST_TRIANGLE = 16, 512
 
 
 class Ledger(NamedTuple):
@@ -178,12 +179,17 @@ def reacted(
 
 
 def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
-    """On a CPU, a product with a triangle of ones is several times faster than `cumsum`."""
+    """`cumsum`, but faster. A CPU does best with a triangle of ones, and a GPU fuses a short chain of additions."""
 
     def by_product(x: Array) -> Array:
         triangle = np.tri(len(x), dtype=np.float32)
         return jnp.dot(triangle, x.reshape(len(x), -1), precision="highest").reshape(x.shape)
 
-    if len(x) > _LONGEST_TRIANGLE:
-        return jnp.cumsum(x, 0)
-    return lax.platform_dependent(x, cpu=by_product, default=lambda x: jnp.cumsum(x, 0))
+    def by_additions(x: Array) -> Array:
+        return jnp.stack(list(accumulate(x))) if len(x) <= _LONGEST_CHAIN else jnp.cumsum(x, 0)
+
+    return (
+        by_additions(x)
+        if len(x) > _LONGEST_TRIANGLE
+        else lax.platform_dependent(x, cpu=by_product, default=by_additions)
+    )

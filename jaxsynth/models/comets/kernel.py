@@ -20,7 +20,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.models.nn.layers import leaky
-from jaxsynth.models.nn.mosaic import ROWS, load, operand, products, settings, zeros
+from jaxsynth.models.nn.mosaic import ROWS, Workload, load, operand, products, settings, zeros
 
 CHANNELS = 64
 """The data's channels are padded to this."""
@@ -41,6 +41,10 @@ class Group(NamedTuple):
     """These share one copy of the weights."""
     input_stages: int
     output_stages: int
+
+    @property
+    def name(self) -> str:
+        return f"blocks_from_{self.blocks[0]}"
 
 
 GROUPS = (Group((0, 1), 3, 3, 2), Group((2,), 2, 3, 1), Group((3,), 3, 2, 1), Group((4, 5, 6), 2, 3, 2))
@@ -97,6 +101,14 @@ def grid_of(group: Group, steps: int, paths: int) -> tuple[int, int, int]:
         return -(-stride * pieces * tiles // _MULTIPROCESSORS) * (-(-length // pieces) + early * (pieces > 1))
 
     return stride, min(range(1, max(length // (_SHORTEST_PIECE * early), 1) + 1), key=duration), tiles
+
+
+def workloads(steps: int, paths: int) -> list[Workload]:
+    def of(group: Group) -> Workload:
+        (stride, pieces, _), tiles = grid_of(group, steps, paths), -(-paths // ROWS)
+        return Workload(group.name, stride * pieces * tiles, (steps + stride * (pieces - 1) * _warm_up(group)) * tiles)
+
+    return list(map(of, GROUPS))
 
 
 def _run_group(
@@ -178,7 +190,7 @@ def _run_group(
             plgpu.Barrier(num_arrivals=count),
             plgpu.Barrier(num_arrivals=2, num_barriers=reads),
         ],
-        **settings(interpret),
+        **settings(group.name, interpret),
     )(oldest, x, extras, *matrices)
 
 

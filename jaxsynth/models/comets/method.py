@@ -132,7 +132,7 @@ class Comets(Adversarial):
 
     @property
     def scratch_bytes(self) -> int:
-        return 16 * self.past * max(128, 2 * self.layout.assets)
+        return (4 if self.backend == "fused" else 16) * self.past * max(128, 2 * self.layout.assets)
 
     @property
     def least_bars(self) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block
 from jaxsynth.models.comets_sv.parameters import Bursts, Coefficients, Gains, Loadings, Measured, Network
-from jaxsynth.models.nn.layers import TimeEmbedding, leaky
+from jaxsynth.models.nn.layers import LEAK, TimeEmbedding, leaky
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout
@@ -24,6 +25,8 @@ from jaxsynth.protocol import Layout
 HIDDEN = 64
 """Hidden units in a patch: bars times channels."""
 MEAN_SIZE = float(np.sqrt(2 / np.pi))
+_ALIGNED = 8
+"""Tensor cores want a multiple of so many inputs."""
 
 
 class Texture(NamedTuple):
@@ -49,28 +52,67 @@ def network_outputs(
     return shock * jnp.exp(volatility), level
 
 
-def texture(network: Network, noise: Noise, boost: Float[Array, "bar path"], dtype: Any = jnp.float32) -> Texture:
-    """A causal convolutional network over correlated shocks.
+def _product(matrix: Float[Array, "outputs inputs"], x: Float[Array, "inputs *rest"]) -> Float[Array, "outputs *rest"]:
+    """In the matrix's type. A 16-bit one asks for the tensor cores."""
+    flat, precision = x.astype(matrix.dtype).reshape(len(x), -1), None if matrix.dtype == jnp.float32 else "default"
+    return jnp.dot(matrix, flat, precision=precision).reshape(-1, *x.shape[1:])
+
+
+def _convolved(network: Network, inputs: Float[Array, "inputs asset path"]) -> Float[Array, "inputs asset path"]:
+    hidden = leaky(_product(network.first, inputs) + network.embedding[..., None])
+    return _product(network.second, hidden) + _product(network.skip, inputs)
+
+
+class Rounded(NamedTuple):
+    """The network's matrices in a 16-bit type. It sees only standard normals, so no history can overflow them.
+
+    `leaky(h)` is a multiple of h plus a multiple of |h|, and the first part joins the skip connection. The embedding
+    enters as more inputs. XLA's GPU compiler folds the |h| that is left into a product, which saves a pass over h.
+    """
+
+    shock_mixing: Float[Array, "asset asset"]
+    pulse_mixing: Float[Array, "asset asset"]
+    embedding: Float[Array, "channel asset 1"]
+    first: Float[Array, "hidden inputs+channel"]
+    skip: Float[Array, "inputs inputs+channel"]
+    second: Float[Array, "inputs hidden"]
+
+    @classmethod
+    def of(cls, network: Network, dtype: Any) -> "Rounded":
+        own: Any = jax.device_get(network)
+        bars = len(own.skip) // 2
+        channels = len(own.first) // bars
+        spare = (0, -(2 * bars + channels) % _ALIGNED)
+        first = np.pad(np.hstack([own.first, np.repeat(np.eye(channels), bars, 0)]), [(0, 0), spare])
+        skip = (1 + LEAK) / 2 * own.second @ first
+        skip[:, : 2 * bars] += own.skip
+        embedding = np.pad(own.embedding[::bars], [spare, (0, 0)])[..., None]
+        matrices = own.shock_mixing, own.pulse_mixing, embedding, first, skip, (1 - LEAK) / 2 * own.second
+        return cls(*(jnp.asarray(x, dtype) for x in matrices))
+
+    def convolved(self, inputs: Float[Array, "inputs asset path"]) -> Float[Array, "inputs asset path"]:
+        embedding = jnp.broadcast_to(self.embedding, (len(self.embedding), *inputs.shape[1:]))
+        inputs = jnp.concatenate([inputs.astype(embedding.dtype), embedding])
+        return _product(self.second, jnp.abs(_product(self.first, inputs))).astype(jnp.float32) + _product(
+            self.skip, inputs
+        )
+
+
+def texture(network: Network, rounded: Rounded | None, noise: Noise, boost: Float[Array, "bar path"]) -> Texture:
+    """A causal convolutional network over correlated shocks, in float32 or with `rounded` matrices.
 
     `boost` multiplies the part of the shocks that all assets share. Each asset's own shocks stay standard
     normal, so correlation can change without moving volatility. This function is most of the work, and
-    `kernel.fused_texture` is its twin. Matrix products read and write `dtype`. They see only standard normals, so no
-    history can push them out of its range.
+    `kernel.fused_texture` is its twin.
     """
-    assets, bars = len(network.beta), len(boost)
-
-    def product(matrix: Array, x: Array) -> Array:
-        flat, precision = x.astype(dtype).reshape(len(x), -1), None if dtype == jnp.float32 else "default"
-        return jnp.dot(matrix.astype(dtype), flat, precision=precision).reshape(-1, *x.shape[1:])
-
-    mixings, draws = (network.shock_mixing, network.pulse_mixing), noise.normals(0, (assets, bars), dtype)
-    shock, pulse = (product(*pair).swapaxes(0, 1).astype(jnp.float32) for pair in zip(mixings, draws, strict=True))
+    bars, mixings = len(boost), ((rounded or network).shock_mixing, (rounded or network).pulse_mixing)
+    draws = noise.normals(0, (len(network.beta), bars), mixings[0].dtype)
+    shock, pulse = (_product(*pair).swapaxes(0, 1).astype(jnp.float32) for pair in zip(mixings, draws, strict=True))
     shock += network.beta * ((boost - 1) * shock.mean(1))[:, None]
     shock *= lax.rsqrt(1 + network.explained * (boost**2 - 1)[:, None])
     size = jnp.abs(shock) - MEAN_SIZE
     inputs = jnp.concatenate([size, pulse])
-    hidden = leaky(product(network.first, inputs) + network.embedding[..., None].astype(dtype))
-    outputs = (product(network.second, hidden) + product(network.skip, inputs)).astype(jnp.float32)
+    outputs = rounded.convolved(inputs) if rounded else _convolved(network, inputs)
     return Texture(*network_outputs(network.gains, shock, size, pulse, outputs[:bars], outputs[bars:]))
 
 
@@ -88,7 +130,7 @@ def generate(
     burst, moods = noise.normals(2, (len(network.skip) // 2,))
     stress = 0 if outlook.stress is None else outlook.stress
     boost = jnp.exp(stress + bursts.stress_to_burst * burst + bursts.stress_to_mood * moods[0])
-    returns, levels = (draw or partial(texture, network))(noise, boost)
+    returns, levels = (draw or partial(texture, network, None))(noise, boost)
 
     def skewed(mixing: Array, skew: Array, z: Float[Array, "asset path"]) -> Float[Array, "asset path"]:
         z = mixing @ z

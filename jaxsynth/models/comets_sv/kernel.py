@@ -20,12 +20,13 @@ from jaxtyping import Array, Float
 from jaxsynth.models.comets_sv.generator import MEAN_SIZE, Texture, network_outputs
 from jaxsynth.models.comets_sv.parameters import Gains, Network
 from jaxsynth.models.nn.layers import leaky
-from jaxsynth.models.nn.mosaic import ROWS, WGMMA, load, operand, products, repeated, settings, store, zeros
+from jaxsynth.models.nn.mosaic import ROWS, WGMMA, Workload, load, operand, products, repeated, settings, store, zeros
 from jaxsynth.noise import Noise, box_muller, threefry
 
 BARS = 16
 MOST_ASSETS = 128
 _TILES_PER_PROGRAM = 8
+_NAME = "texture"
 
 
 class Operands(NamedTuple):
@@ -49,6 +50,11 @@ def _tiling(assets: int) -> tuple[int, int]:
     """The rows that a path takes, which is a power of two, and the paths in a tile."""
     rows = max(1 << (assets - 1).bit_length(), 8)
     return rows, max(ROWS // rows, 1)
+
+
+def workload(assets: int, paths: int) -> Workload:
+    programs = -(-paths // (_tiling(assets)[1] * _TILES_PER_PROGRAM))
+    return Workload(_NAME, programs, programs * _TILES_PER_PROGRAM)
 
 
 def pack(network: Network) -> Operands:
@@ -82,14 +88,12 @@ def fused_texture(
     count = len(noise.ids)
     rows, paths = _tiling(assets)
     height = rows * paths
-    programs = -(-count // (paths * _TILES_PER_PROGRAM))
-    tiles = programs * _TILES_PER_PROGRAM
-
+    _, programs, tiles = workload(assets, count)
     spare = (0, tiles * paths - count)
 
     def kernel(key: Any, ids: Any, boosts: Any, *refs: Any) -> None:
-        source, out = Operands(*refs[:6]), refs[6]
-        mixing, first, second, skip, draws, arrived = refs[7:]
+        source, outs = Operands(*refs[:6]), refs[6:8]
+        mixing, first, second, skip, draws, arrived = refs[8:]
         for matrix, copy in zip(refs[:4], (mixing, first, second, skip), strict=True):
             plgpu.copy_gmem_to_smem(matrix, copy, arrived)
         words = key[0], key[1]
@@ -131,12 +135,13 @@ def fused_texture(
                 )
                 for i in range(2)
             )
-            for index, bars in enumerate(network_outputs(Gains(*gains), shock, size, pulse, volatility, level)):
-                store(out.at[index, tile], bars)
+            outputs = network_outputs(Gains(*gains), shock, size, pulse, volatility, level)
+            for out, bars in zip(outs, outputs, strict=True):
+                store(out.at[tile], bars)
 
     made = plgpu.kernel(
         kernel,
-        out_type=jax.ShapeDtypeStruct((2, tiles, height, BARS), jnp.float32),
+        out_type=[jax.ShapeDtypeStruct((tiles, height, BARS), jnp.float32)] * 2,
         grid=(programs,),
         grid_names=("program",),
         scratch_types=[
@@ -144,6 +149,6 @@ def fused_texture(
             operand((2, height, BARS)),
             plgpu.Barrier(num_arrivals=4),
         ],
-        **settings(interpret, approx_math=True),
+        **settings(_NAME, interpret, approx_math=True),
     )(jnp.stack(noise.key(0)), jnp.pad(noise.ids, spare), jnp.pad(boost.T, [spare, (0, 0)], constant_values=1), *packed)
-    return Texture(*made.reshape(2, -1, rows, BARS)[:, :count, :assets].transpose(0, 3, 2, 1))
+    return Texture(*(x.reshape(-1, rows, BARS)[:count, :assets].T for x in made))

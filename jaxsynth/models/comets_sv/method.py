@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from jax.experimental import layout as layouts
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
@@ -17,7 +18,7 @@ from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Clock, Scaling, Window
 from jaxsynth.models.comets_sv.calibration import calibrate
 from jaxsynth.models.comets_sv.critic import Critic
-from jaxsynth.models.comets_sv.generator import Generator, generate, texture
+from jaxsynth.models.comets_sv.generator import Generator, Rounded, generate, texture
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
 from jaxsynth.models.comets_sv.parameters import Measured, Packed, Params, from_revision_1
 from jaxsynth.models.nn.averaged import Averaged, adam
@@ -302,8 +303,10 @@ class CometsSV(Adversarial):
 
     def pack(self, params: Params) -> Packed:
         coefficients = _coefficients(self.generator, params.generator, params.measured)
-        kernel = _kernel().pack(coefficients.network) if self.backend == "fused" else None
-        return Packed(params.forecast, coefficients, kernel)
+        if self.backend == "fused":
+            return Packed(params.forecast, coefficients, _kernel().pack(coefficients.network))
+        rounded = None if self.backend == "float32" else Rounded.of(coefficients.network, jnp.dtype(self.backend))
+        return Packed(params.forecast, coefficients, rounded)
 
     def start(self, params: PyTree, history: Window) -> Memory:
         return self.forecaster.start(history)
@@ -312,13 +315,15 @@ class CometsSV(Adversarial):
         return self.forecaster.sliding_starts(real, ends)
 
     def advance(self, params: Params | Packed, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
-        forecast, coefficients, kernel = params if isinstance(params, Packed) else self.pack(params)
+        forecast, coefficients, faster = params if isinstance(params, Packed) else self.pack(params)
         if self.backend == "fused":
-            draw = partial(_kernel().fused_texture, kernel, self.layout.assets)
+            draw = partial(_kernel().fused_texture, faster, self.layout.assets)
         else:
-            draw = partial(texture, coefficients.network, dtype=jnp.dtype(self.backend))
+            draw = partial(texture, coefficients.network, faster)
         outlook = self.forecaster.outlook(forecast, carry, clock[0])
         patches = generate(self.layout, coefficients, outlook, noise, clock[0], draw)
+        if self.backend == "fused":  # Or XLA would keep the kernel's path-major layout, and transpose whole segments.
+            patches = jax.tree.map(lambda x: layouts.with_layout_constraint(x, layouts.Layout((0, 1, 2))), patches)
         return update(carry, patches, self.forecaster.rates), patches
 
     def react(self, params: PyTree, carry: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
@@ -365,7 +370,7 @@ def _coefficients(generator: Generator, variables: PyTree, measured: Measured) -
 
 
 def _measure(patches: Block) -> Measured:
-    """From real residuals. Without volumes, the pulses follow the sizes of returns; without returns, shocks are white."""
+    """From real residuals. Without levels, pulses follow the sizes of returns; without returns, shocks are white."""
     returns = None if patches.returns is None else np.clip(patches.returns, -10, 10)
     levels = np.abs(np.asarray(returns)) if patches.levels is None else np.asarray(patches.levels)
     assets = levels.shape[1]

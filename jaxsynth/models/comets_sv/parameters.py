@@ -95,8 +95,8 @@ class Packed(NamedTuple):
 
     forecast: PyTree
     coefficients: Coefficients
-    kernel: Any = None
-    """The network, as the fused kernel reads it."""
+    faster: Any
+    """The network as a faster backend reads it: `Rounded`, or the fused kernel's `Operands`."""
 
 
 def from_revision_1(saved: Saved) -> Saved:

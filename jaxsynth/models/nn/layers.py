@@ -8,9 +8,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxsynth.protocol import Layout
 
+LEAK = 0.2
 
-def leaky(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.where(x > 0, x, 0.2 * x)  # Faster than `maximum`, which must look for NaN.
+
+def leaky(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.where(x > 0, x, LEAK * x)  # Faster than `maximum`, which must look for NaN.
 
 
 def dropout(x: Array, rate: float, module: nn.Module) -> Array:

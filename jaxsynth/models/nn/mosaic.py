@@ -1,6 +1,6 @@
 """The few Mosaic GPU idioms that the kernels share, over the JAX versions that are supported."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,15 @@ from jaxtyping import Array
 ROWS = 64
 """The rows of one tensor-core product."""
 WGMMA = plgpu.Layout.WGMMA
+
+
+class Workload(NamedTuple):
+    """What one launch of a kernel does, for estimates of its cost."""
+
+    name: str
+    warpgroups: int
+    turns: int
+    """Of its main loop, in all warpgroups together."""
 
 
 def operand(shape: tuple[int, ...], swizzle: int = 32) -> Any:
@@ -52,8 +61,12 @@ def products(start: Array, *pairs: tuple[Any, Any]) -> Array:
     return pl.run_state(accumulate)(plgpu.ACC.init(start))
 
 
-def settings(interpret: bool, **compiler: Any) -> dict[str, Any]:
+def settings(name: str, interpret: bool, **compiler: Any) -> dict[str, Any]:
     """Keywords for `plgpu.kernel`. Under the default lowering, JAX 0.11 misreads some shared memory."""
     params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane, **compiler)
     newest: Any = plgpu  # Only JAX 0.12 has an interpreter that runs these kernels.
-    return {"compiler_params": params, **({"interpret": newest.InterpretGPUParams()} if interpret else {})}
+    return {
+        "name": name,
+        "compiler_params": params,
+        **({"interpret": newest.InterpretGPUParams()} if interpret else {}),
+    }

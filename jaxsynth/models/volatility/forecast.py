@@ -9,6 +9,7 @@ For log volatility, and likewise for the level of volumes or plain values, with 
 The weights w and v are positive and sum to 1, p and q are below 1, and R is `REACH`.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -49,20 +50,26 @@ class Outlook(NamedTuple):
         return layout.block(returns, None if self.level is None or left.levels is None else left.levels + self.level)
 
 
-def averages(memory: Memory) -> Float[Array, "series scale asset path"]:
-    """What is forecast, as the memory has it: log sizes, then levels."""
+Rows = list[Float[Array, "term asset path"]]
+"""Arrays that stand end to end along their first axis. Joining them would cost a pass over memory."""
+
+
+def averages(memory: Memory) -> Rows:
+    """What is forecast, as the memory has it at each time scale: log sizes, then levels."""
     sizes = [] if memory.size is None else [jnp.log(memory.size + FLOOR)]
-    return jnp.stack(sizes + ([] if memory.level is None else [memory.level]))
+    return sizes + ([] if memory.level is None else [memory.level])
 
 
-def signals(memory: Memory, average: Float[Array, "series scale asset path"]) -> Float[Array, "signal asset path"]:
-    """Recent signed moves, for the leverage effect; then the levels' trends between neighbouring time scales."""
-    found = []
-    if memory.size is not None and memory.signed is not None:
-        found.append(memory.signed / (memory.size[len(memory.size) // 2] + FLOOR))
-    if memory.level is not None:
-        found.append(average[-1, :-1] - average[-1, 1:])
-    return jnp.concatenate(found)
+def signed_moves(memory: Memory) -> Rows:
+    """Recent returns beside their usual size, for the leverage effect."""
+    if memory.size is None or memory.signed is None:
+        return []
+    return [memory.signed * (1 / (memory.size[len(memory.size) // 2] + FLOOR))]
+
+
+def trends(levels: Float[Array, "scale *rest"]) -> Float[Array, "scale-1 *rest"]:
+    """Between neighbouring time scales."""
+    return levels[:-1] - levels[1:]
 
 
 def phases(slots: Int[Array, " path"], bars_per_day: int) -> Float[Array, "3 path"]:
@@ -71,9 +78,10 @@ def phases(slots: Int[Array, " path"], bars_per_day: int) -> Float[Array, "3 pat
     return jnp.stack([jnp.ones_like(elapsed), jnp.exp(-40 * elapsed), jnp.exp(-6 * elapsed)])
 
 
-def _dot(a: Float[Array, "#series term #asset #path"], b: Float[Array, "#series term asset path"]) -> Array:
+def _dot(weights: Float[Array, "term #asset #path"], rows: Rows) -> Float[Array, "asset path"]:
     """A sum over few terms, written out so that it fuses into one loop."""
-    return sum((a[:, term] * b[:, term] for term in range(1, a.shape[1])), a[:, 0] * b[:, 0])
+    terms = [weight * x for weight, x in zip(weights, itertools.chain(*rows), strict=True)]
+    return sum(terms[1:], terms[0])
 
 
 class Forecast(nn.Module):
@@ -98,11 +106,18 @@ class Forecast(nn.Module):
             return self.variable("typical", name, value).value
 
         average = averages(memory)
-        average -= typical("level", lambda: average.mean(-1, keepdims=True))
-        series, scales, assets, _ = average.shape
-        signal = signals(memory, average)
-        signal *= typical("signal", lambda: 1 / (signal.std((1, 2), keepdims=True) + 0.01))
-        market_average, market_signal = average.mean(2), signal.mean(1)
+        usual = typical("level", lambda: jnp.stack(average).mean(-1, keepdims=True))
+        market_average = jnp.stack([x.mean(1) for x in average]) - usual.mean(2)
+        series, scales, assets, _ = usual.shape
+        moves = signed_moves(memory)
+        signals, market_signals = moves, [x.mean(1) for x in moves]
+        if memory.level is not None:
+            signals, market_signals = (
+                [*moves, trends(memory.level - usual[-1])],
+                [*market_signals, trends(market_average[-1])],
+            )
+        unit = typical("signal", lambda: 1 / (jnp.concatenate(signals).std((1, 2), keepdims=True) + 0.01))
+        market_signal = jnp.concatenate(market_signals) * unit[:, 0]
 
         phase = phases(slots, self.layout.bars_per_day)
         mixture = zeros("mixture", 2, series, scales, 1)
@@ -114,17 +129,21 @@ class Forecast(nn.Module):
         market = persistence[0] * (shares[0] * market_average).sum(1, keepdims=True)
         loading = zeros("loading", series, assets, 1)
         own_shares = shares[1][:, :, None] * jnp.exp(zeros("mixture_by_asset", series, scales, assets, 1))
-        own = persistence[1] * _dot(own_shares / own_shares.sum(1, keepdims=True), average - market_average[:, :, None])
-        own += loading * market
-        own -= own.mean(1, keepdims=True)
-
+        own_shares /= own_shares.sum(1, keepdims=True)
         # Volumes may not follow their own trends. Plain values, which are the first series, may well.
-        allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(signal)) < FAST_SCALES)
-        by_time = allowed[..., None] * (zeros("signal", 2, series, len(signal), len(phase)) @ phase)
-        bounded = _dot(by_time[0][:, :, None], signal[None]) + (by_time[1] * market_signal).sum(1, keepdims=True)
-        expected = zeros("bias", series, assets, 1) + market + own + REACH * jnp.tanh(0.1 * bounded / REACH)
+        allowed = (np.arange(series)[:, None] == 0) | (np.arange(len(unit)) < FAST_SCALES)
+        own_gain, market_gain = allowed[..., None] * (zeros("signal", 2, series, len(unit), len(phase)) @ phase)
+        bias = zeros("bias", series, assets, 1)
 
-        level = None if memory.level is None else expected[-1]
+        def expected(index: int) -> Float[Array, "asset path"]:
+            apart = average[index] - usual[index] - market_average[index][:, None]
+            own = persistence[1, index] * _dot(own_shares[index], [apart]) + loading[index] * market[index]
+            read = signals if allowed[index].all() else moves
+            gains = (own_gain[index][:, None] * unit)[: sum(map(len, read))]
+            bounded = _dot(gains, read) + (market_gain[index] * market_signal).sum(0)
+            return bias[index] + market[index] + own - own.mean(0) + REACH * jnp.tanh(0.1 * bounded / REACH)
+
+        level = None if memory.level is None else expected(series - 1)
         if memory.size is None or memory.common is None:
             return Outlook(None, level, None)
         # How large the market's moves are, beside those of its assets.
@@ -132,7 +151,7 @@ class Forecast(nn.Module):
         together -= typical("together", lambda: together.mean(-1, keepdims=True))
         drivers = jnp.concatenate([0.1 * market_signal, market_average[0], together])
         stress = zeros("stress", len(drivers)) @ drivers + zeros("stress_by_time", len(phase)) @ phase
-        return Outlook(expected[0], level, jnp.tanh(stress))
+        return Outlook(expected(0), level, jnp.tanh(stress))
 
 
 def residuals(patches: Block, outlook: Outlook) -> Block:
