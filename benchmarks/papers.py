@@ -40,8 +40,7 @@ def diffusion(args):
     """Guided windows of 30 stocks, with the critic of comets-sv."""
     from benchmarks.peers import difftime
 
-    plain, paths = model("difftime"), 32 if ON_CPU else 4096
-    guided = plain.guided(model("comets-sv"), train=market(), weight=0.05, tune=False)
+    plain, guided, paths = model("difftime"), model("difftime-guided"), 32 if ON_CPU else 4096
     for fitted in (plain, guided):
         seconds = timed(lambda m=fitted: m.map(reduction, paths, steps=2 * WINDOW), 3)
         yield row(fitted.name, "jaxsynth", "default", paths, 2 * paths, seconds, default=True)
@@ -117,17 +116,13 @@ def style(args):
     from benchmarks.peers import style_transfer as peer
     from benchmarks.peers.graphs import replayed
 
-    daily = js.simulated_market(1, days=1000, bars_per_day=1)
-    fitted, paths = (
-        js.fit(daily, "style-transfer", content=market(1), steps=20, progress=False),
-        128 if ON_CPU else 16384,
-    )
+    fitted, paths = model("style-transfer"), 128 if ON_CPU else 16384
     method = fitted.method
     seconds = timed(lambda: fitted.map(reduction, paths, steps=8 * method.block))
     yield row(fitted.name, "jaxsynth", "default", paths, 8 * paths, seconds, default=True)
 
     def make(device, variant):
-        transfer = peer.Transfer(method, fitted.weights.params["network"], device, variant.layout, variant.compiled)
+        transfer = peer.Transfer(method, fitted.weights.params.network, device, variant.layout, variant.compiled)
         inputs = torch.randn(3, variant.batch, method.window, device=device)
         return replayed(lambda: transfer(*(part.clone() for part in inputs)).sum(), variant.graphs)
 

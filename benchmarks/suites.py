@@ -118,7 +118,7 @@ def time_peer_training(comets, variant, count, alone=nullcontext):
     from benchmarks.peers.graphs import run_and_wait
 
     comets = with_batch_size(comets, variant.batch)
-    series = np.nan_to_num(np.concatenate(features(comets, market()).series, -1))
+    series = np.nan_to_num(np.concatenate(jax.tree.leaves(features(comets, market()).series), -1))
     step = training_step(comets, series, device, variant.layout, variant.compiled, variant.graphs)
     seconds = timed(lambda: run_and_wait(step, count, device), 3, alone)
     return peer_row("comets, training", device, variant, 5 * count, seconds, "updates/s")

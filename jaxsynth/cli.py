@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jaxsynth as js
-from jaxsynth import arguments
+from jaxsynth import arguments, cluster
 from jaxsynth.arguments import ReadOptions, reading
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.files import check_writable
@@ -40,19 +40,6 @@ def _periods(market: "Market", model: "Model") -> tuple["Market", "Market"]:
     first, last = model.training_range
     end = int((market.times <= last).sum())
     return market[market.count_before(first) : end], market[end:]
-
-
-def _join_processes(coordinator: str | None, processes: int | None, index: int | None) -> None:
-    import jax
-
-    if coordinator == "auto":
-        jax.distributed.initialize()
-    elif coordinator and processes is not None and index is not None and 0 <= index < processes:
-        # Without a bind address, the coordinator would listen on every interface.
-        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
-        jax.distributed.initialize(coordinator, processes, index, **options)
-    elif coordinator or processes is not None or index is not None:
-        raise JaxsynthError("--coordinator HOST:PORT goes with --processes N and a --process-id from 0 to N - 1.")
 
 
 @app.command()
@@ -213,7 +200,7 @@ def sample(
     overwrite: Overwrite = False,
 ) -> None:
     """Generate paths from MODEL and write them, in bounded memory."""
-    _join_processes(coordinator, processes, process_id)
+    cluster.join(coordinator, processes, process_id)
     loaded = js.load(model)
     options: dict[str, Any] = {
         "days": days,

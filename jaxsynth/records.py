@@ -1,13 +1,21 @@
 """Typed records of arrays, to and from the nested dicts that a model file holds."""
 
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import jax
 import numpy as np
 from jaxtyping import AbstractArray, Shaped, jaxtyped
 
 from jaxsynth.errors import ModelFileError, listing
+
+T = TypeVar("T")
+
+
+def present(part: T | None) -> T:
+    """A part of a record that other models may lack, and this one cannot."""
+    assert part is not None
+    return part
 
 
 def is_record(kind: Any) -> bool:
@@ -50,5 +58,6 @@ def restored(record: Any, tree: Any, sizes: dict[str, int], place: str) -> Any:
         return value
 
     with jaxtyped("context"):
-        isinstance(np.broadcast_to(0, tuple(sizes.values())), Shaped[np.ndarray, " ".join(sizes)])  # Binds the names.
+        known: Any = Shaped[np.ndarray, " ".join(sizes)]
+        isinstance(np.broadcast_to(0, tuple(sizes.values())), known)  # A check binds the names.
         return record(**{name: field(name, hint) for name, hint in get_type_hints(record).items()})

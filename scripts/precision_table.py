@@ -1,7 +1,6 @@
 """The scorecard of a model's fastest backend on this device, beside that of float32, with the same noise."""
 
 import argparse
-from dataclasses import dataclass
 
 import numpy as np
 from data import periods
@@ -9,7 +8,6 @@ from data import periods
 import jaxsynth as js
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Exact(js.Model):
     def stream(self, paths, **options):
         return super().stream(paths, **options, precision="float32")
@@ -29,7 +27,7 @@ def main():
         got, want = (fast.sample(32, precision=precision, **crash).returns for precision in ("auto", "float32"))
         error = np.linalg.norm(got - want) / np.linalg.norm(want)
         print(f"{name}, {fast.backend()}: from March 2020, returns differ by {error:.2%}")
-        exact = Exact(fast.method, fast.weights, fast.history, fast.training_range, fast.historical_drift, fast.log)
+        exact = Exact(*fast.parts())
         table = js.evaluate({"fastest": fast, "float32": exact}, test, train=train).to_pandas()
         print(table[["fastest", "float32"]].round(4).to_string())
 

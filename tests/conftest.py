@@ -18,10 +18,16 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax
+import jaxtyping
 import pandas as pd
 import pytest
 
-import jaxsynth as js
+from tests import shapes
+
+jaxtyping.install_import_hook("jaxsynth", f"{shapes.__name__}.checked")
+
+import jaxsynth as js  # noqa: E402
+from benchmarks.setup import features  # noqa: E402
 
 QUICK = {
     "comets-sv": {"steps": 30, "batch_size": 16, "patch": 16},
@@ -36,11 +42,23 @@ QUICK = {
 GANS = ("comets-sv", "comets")
 TRAINED = (*GANS, "difftime", "wavelet-gan", "style-transfer")
 MODELS = (*QUICK, "difftime-guided")
+SAVED = Path(__file__).parent / "models"
+
+
+def each(names=MODELS, quick=("comets-sv", "garch")):
+    """Model names for `parametrize`. All but the `quick` ones are slow tests."""
+    return [pytest.param(name, marks=[] if name in quick else [pytest.mark.slow]) for name in names]
+
+
+def needs(found, reason):
+    """Marks a test of the kernels. It is skipped without what it needs, unless JAXSYNTH_KERNELS insists on it."""
+    skip = pytest.mark.skipif(not found and "JAXSYNTH_KERNELS" not in os.environ, reason=reason)
+    return lambda test: pytest.mark.kernels(pytest.mark.slow(skip(test)))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of one model run in one process, so that it is fitted and compiled once."""
+    """The tests of one model run in one process, so that it is compiled once."""
     for item in items:
         named = [x for x in getattr(getattr(item, "callspec", None), "params", {}).values() if isinstance(x, str)]
         group = next((name for name in named if name in MODELS), getattr(item.module, "MODEL", item.module.__name__))
@@ -74,10 +92,31 @@ def fit_quickly(name, **options):
 
 
 @cache
-def fitted(name):
+def fitted_afresh(name):
     if name == "difftime-guided":
-        return fitted("difftime").guided(fitted("comets-sv"), train=small_market())
+        return fitted_afresh("difftime").guided(fitted_afresh("comets-sv"), train=small_market())
     return fit_quickly(name)
+
+
+@cache
+def fitted(name):
+    """What `fitted_afresh` gave when `python -m tests.save_models` last ran. `comets` is without its large critic."""
+    return js.load(SAVED / f"{name}.model")
+
+
+@cache
+def with_critic(name):
+    """For `comets`, an untrained one."""
+    model = fitted(name)
+    if name != "comets":
+        return model
+    data = model.method.prepare(features(model, small_market()))
+    state = jax.jit(model.method.init)(jax.random.key(0), data)
+    return with_params(model, critic={"params": state.critic, "batch_stats": state.spectral})
+
+
+def with_params(model, **changes):
+    return replace(model, weights=model.weights._replace(params=model.weights.params._replace(**changes)))
 
 
 @pytest.fixture
@@ -86,7 +125,7 @@ def market(request):
     return market_of(getattr(getattr(request.node, "callspec", None), "params", {}).get("model"))
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=each())
 def model(request):
     return fitted(request.param)
 

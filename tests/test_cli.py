@@ -56,6 +56,7 @@ def test_scenarios_and_reading_options(run, market):
     assert "4 30-minute bars a day, 10:00 to 11:30" in run("inspect data.csv --bar 30min --hours 10:00-12:00")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["difftime"])
 def test_guide(run, name):
     for kind in (name, "comets-sv"):
@@ -65,13 +66,14 @@ def test_guide(run, name):
     assert js.load("guided").name == "difftime-guided" and len(pd.read_csv("a.csv")) == 2 * 30 * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["style-transfer"])
 def test_fit_with_content(run, market, name):
     options = " ".join(f"--option {option}={value}" for option, value in QUICK[name].items())
     run(f"fit data.csv -o a.model --model {name} --content data.csv --symbols {market.symbols[0]} {options}")
     got, want = js.load("a.model"), fitted(name)
     assert got.method == want.method and got.symbols == want.symbols
-    assert got.weights.params["size"] == pytest.approx(float(want.weights.params["size"]), rel=0.01)
+    assert got.weights.params.size == pytest.approx(float(want.weights.params.size), rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +108,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, line, mess
     assert sorted(file.name for file in tmp_path.iterdir()) == ["data.csv", "gbm.model"]
 
 
+@pytest.mark.slow
 def test_demo(run, tmp_path):
     assert "simulated" in run("demo --steps 20 --stocks 2")
     made = {file.name: file.read_bytes()[:4] for file in (tmp_path / "jaxsynth-demo").iterdir()}

@@ -1,5 +1,6 @@
 """The same paths on one device or four, in one process or two, and after a kill."""
 
+import re
 import socket
 import time
 
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 
 import jaxsynth as js
-from tests.conftest import GANS, finished, fitted, python
+from jaxsynth import cluster
+from tests.conftest import GANS, each, finished, fitted, fitted_afresh, python
 
 FOUR = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
 
@@ -30,9 +32,9 @@ for name in sys.argv[2:]:
 
 TRAIN = """
 import sys, jax
-from tests.conftest import fitted
+from tests.conftest import fitted_afresh
 assert jax.local_device_count() == 4
-fitted(sys.argv[2]).save(sys.argv[1])
+fitted_afresh(sys.argv[2]).save(sys.argv[1])
 """
 
 
@@ -44,7 +46,7 @@ def scenario(model):
     )
 
 
-@pytest.mark.parametrize("name", [*GANS, "garch", "bootstrap", "gbm"])
+@pytest.mark.parametrize("name", each([*GANS, "garch", "bootstrap", "gbm"], ["comets-sv"]))
 def test_sampling_on_four_devices(name, tmp_path):
     model, options = fitted(name), {"steps": 500, "precision": "float32"}
     model.save(tmp_path / f"{name}.model")
@@ -55,13 +57,56 @@ def test_sampling_on_four_devices(name, tmp_path):
         np.testing.assert_allclose(got[key], value, rtol=2e-5, err_msg=key)
 
 
-@pytest.mark.parametrize("name", GANS)
+@pytest.mark.parametrize("name", each(GANS, []))
 def test_training_on_four_devices_matches_one(name, tmp_path):
     finished(python("-c", TRAIN, tmp_path / "four.model", name, env=FOUR))
-    four, one = js.load(tmp_path / "four.model"), fitted(name)
+    four, one = js.load(tmp_path / "four.model"), fitted_afresh(name)
     pd.testing.assert_frame_equal(four.log, one.log, rtol=0.02, atol=2e-3)
     got, want = (model.sample(4, steps=100, precision="float32").returns for model in (four, one))
     assert np.linalg.norm(got - want) / np.linalg.norm(want) < 0.02
+
+
+STEP = """
+import sys, jax
+from dataclasses import replace
+from benchmarks.setup import features
+from jaxsynth.engine.train.loop import programs
+from jaxsynth.hardware import local_mesh
+from tests.conftest import fitted, small_market
+model = fitted("comets-sv")
+data, key = model.method.prepare(features(model, small_market())), jax.random.key(0)
+for size in map(int, sys.argv[1:]):
+    init, steps, _ = programs(replace(model.method, batch_size=size, shares=8), local_mesh())
+    run = jax.eval_shape(init, key, data)
+    print(steps.lower(run.state, run.totals, data, key, 0, 1).compile().as_text(), "NEXT")
+"""
+
+
+@pytest.mark.slow
+def test_eight_devices_exchange_only_moments_and_gradients():
+    """Whether or not the batch divides among them."""
+    for program in finished(python("-c", STEP, 32, 68, env={**FOUR, "JAX_NUM_CPU_DEVICES": "8"})).split("NEXT")[:2]:
+        found = re.findall(
+            r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\(", program
+        )
+        assert found == ["all-reduce"] * 2
+
+
+@pytest.mark.parametrize(
+    ("visible", "layout", "task", "more", "want"),
+    [
+        ("0,1,2,3", "1(x2)", 0, {}, [0, 1, 2, 3]),
+        ("4,5,6,7", "1,2(x3)", 1, {}, [1, 3]),
+        ("0,1,2,3", "4(x2)", 3, {}, [3]),
+        ("2", "4(x2)", 3, {}, [0]),
+        ("0,1", "2(x2)", 1, {"SLURM_GPUS_PER_TASK": "2"}, [0, 1]),
+        ("0,1", "1(x2)", 0, {"JAX_LOCAL_DEVICE_IDS": "1"}, None),
+        ("", "1(x2)", 0, {}, None),
+    ],
+)
+def test_slurm_s_tasks_share_out_all_of_a_host_s_gpus(visible, layout, task, more, want):
+    place = {"SLURM_STEP_TASKS_PER_NODE": layout, "SLURM_NODEID": "1", "SLURM_LOCALID": str(task)}
+    assert cluster.slurm_gpus({"CUDA_VISIBLE_DEVICES": visible, **place, **more}) == want
 
 
 def test_two_processes_each_write_their_own_range(tmp_path):

@@ -12,7 +12,7 @@ import jaxsynth as js
 from jaxsynth import diffusion
 from jaxsynth.models.difftime.attention import attend
 from jaxsynth.models.difftime.colour import coloured, fit_colour
-from tests.conftest import QUICK, fitted
+from tests.conftest import QUICK, fitted, with_critic, with_params
 
 MODEL = "difftime"
 SIGNAL = diffusion.schedule()
@@ -66,10 +66,10 @@ def test_colour_takes_out_correlation_and_memory():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, 16, 3, 3000)) + 2 * rng.standard_normal((2, 16, 1, 3000))
     x[1] += 2 * rng.standard_normal((3, 3000))
-    colour = fit_colour(x, True)
-    white = coloured(colour, jnp.asarray(x, jnp.float32), True, -1)
+    colour = fit_colour(x, channels := ("returns", "volumes"))
+    white = coloured(colour, jnp.asarray(x, jnp.float32), channels, -1)
     np.testing.assert_allclose(np.cov(white.reshape(96, -1)), np.eye(96), atol=0.12)
-    np.testing.assert_allclose(coloured(colour, white, True), x, atol=1e-4)
+    np.testing.assert_allclose(coloured(colour, white, channels), x, atol=1e-4)
 
 
 def test_fixed_points_and_trends_hold_and_move_related_symbols(market):
@@ -101,6 +101,7 @@ def sequences():
     return js.Market.from_values(values)
 
 
+@pytest.mark.slow
 def test_unconditional_windows_of_plain_values():
     options = {**QUICK["difftime"], "window": 6, "patch": 2, "sampling_steps": 50, "whiten": True}
     model = js.fit(sequences(), "difftime", conditional=False, progress=False, **options)
@@ -127,27 +128,28 @@ def mean_correlation(model):
 
 
 def reweighted(guided, weight, levels):
-    params = {**guided.weights.params, "levels": levels}
-    params["guide"] = {**params["guide"], "weight": jnp.float32(weight)}
-    return replace(guided, weights=guided.weights._replace(params=params))
+    return with_params(guided, levels=levels, guide=guided.weights.params.guide._replace(weight=jnp.float32(weight)))
 
 
+@pytest.mark.slow
 def test_guidance_restores_correlation_and_a_negative_weight_reverses_it(market):
     plain = fitted("difftime")
     params = plain.weights.params
-    blind = {**params["colour"], "spread": params["colour"]["spread"].at[0].set(1.3)}
-    blind = replace(plain, weights=plain.weights._replace(params={**params, "colour": blind}))
+    blind = with_params(plain, colour=params.colour._replace(spread=params.colour.spread.at[0].set(1.3)))
     guided, real = blind.guided(fitted("comets-sv"), train=market), mean_correlation(plain)
     assert real > 0.2 and abs(mean_correlation(blind)) < 0.08
     assert mean_correlation(guided) > real / 2 and guided.guidance.weight in guided.guidance.tried.index
-    assert mean_correlation(reweighted(guided, -0.3, params["levels"])) < mean_correlation(blind) - 0.03
-    unweighted = reweighted(guided, 0, params["levels"]).sample(3, days=1)
+    assert mean_correlation(reweighted(guided, -0.3, params.levels)) < mean_correlation(blind) - 0.03
+    unweighted = reweighted(guided, 0, params.levels).sample(3, days=1)
     np.testing.assert_allclose(unweighted.prices, blind.sample(3, days=1).prices, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_published_critic_guides_in_the_noisy_form(market, tmp_path):
     plain = fitted("difftime")
-    plain.guided(fitted("comets"), train=market, weight=0.2, mode="noisy", tune=False).save(tmp_path / "guided.model")
+    plain.guided(with_critic("comets"), train=market, weight=0.2, mode="noisy", tune=False).save(
+        tmp_path / "guided.model"
+    )
     guided = js.load(tmp_path / "guided.model")
     assert guided.guidance.weight == 0.2 and guided.method.mode == "noisy"
     got, unguided = (model.sample(4, steps=60).returns[:, 1:].ravel() for model in (guided, plain))
@@ -158,7 +160,7 @@ def test_the_critic_judges_alike_from_a_carry_and_from_a_past(market):
     from benchmarks.setup import features
 
     for name, bars in (("comets-sv", 32), ("comets", 24)):
-        gan = fitted(name)
+        gan = with_critic(name)
         method, params, end = gan.method, gan.weights.params, 2080
         real = features(gan, market)
         carry = method.for_paths(method.starts(params, real, np.array([end])), np.zeros(1, int))
@@ -179,6 +181,11 @@ def test_the_critic_judges_alike_from_a_carry_and_from_a_past(market):
     [
         (lambda m, data: fitted("gbm").guided(m, train=data), "Only an unguided difftime"),
         (lambda m, data: m.guided(fitted("gbm"), train=data), "comets-sv or comets"),
+        (lambda m, data: m.guided(fitted("comets"), train=data), "without its critic"),
+        (
+            lambda m, data: replace(m, method=replace(m.method, window=12)).guided(fitted("comets-sv"), train=data),
+            "window=16",
+        ),
         (lambda m, data: m.guided(fitted("comets-sv"), train=data, weight=np.nan), "weight must be"),
         (lambda m, data: m.guided(fitted("comets-sv"), train=data, mode="loud"), "mode must be one of"),
         (lambda m, data: fitted("gbm").windows(1), "need a difftime"),

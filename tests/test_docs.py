@@ -1,43 +1,47 @@
 """The manual's examples run."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxsynth as js
-from tests.conftest import QUICK, TRAINED, fitted, long_table
+from tests.conftest import QUICK, long_table
 
 ROOT = Path(__file__).parents[1]
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
-# The manual's sizes are for real work, so the tests shrink them, and use the models that they have fitted already.
+# The manual's sizes are for real work, so the tests shrink them, and fit briefly.
 SMALLER = {"1_000_000": "200", "days=200": "days=4", "range(300)": "range(30)", "10_000": "20"}
-USES = {"diffusion.md": "difftime", "wavelets.md": "wavelet-gan", "style-transfer.md": "style-transfer"}
+FITTED = {"diffusion.md": "difftime", "wavelets.md": "wavelet-gan", "style-transfer.md": "style-transfer"}
+QUICK_PAGES = ("README.md", "data.md", "functional.md", "sampling.md")
 
 
 @pytest.mark.parametrize(
-    ("page", "name"), [(page, USES.get(page.name, "comets-sv")) for page in PAGES], ids=lambda x: getattr(x, "name", x)
+    ("page", "name"),
+    [
+        pytest.param(
+            page,
+            FITTED.get(page.name, "comets-sv"),
+            marks=[] if page.name in QUICK_PAGES else [pytest.mark.slow],
+            id=page.name,
+        )
+        for page in PAGES
+    ],
 )
 def test_examples_run(page, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    market, fit = js.simulated_market(4, days=25, bars_per_day=130), js.fit
+    market, fit = js.simulated_market(4, days=20, bars_per_day=130), js.fit
     table = long_table(market).replace(dict(zip(market.symbols, ["KO", "PEP", "XOM", "CVX"], strict=True)))
     table.to_parquet("prices.parquet")
     table.to_parquet("minutes.parquet")
     js.simulated_market(1, days=300, bars_per_day=1).prices.to_csv("daily.csv")
 
     def quickly(data, model="comets-sv", **options):
-        if model not in TRAINED or options.get("content"):
-            return fit(data, model, **options | QUICK.get(model, {}))
-        data = data if isinstance(data, js.Market) else js.read(data)
-        return replace(fitted(model), history=data, training_range=(data.times[0], data.times[-1]))
+        return fit(data, model, **options | QUICK.get(model, {}))
 
-    for model in {name, "comets-sv"} - {"style-transfer"}:
-        fitted(model)
     monkeypatch.setattr(js, "fit", quickly, raising=False)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     for large, small in SMALLER.items():

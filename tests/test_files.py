@@ -1,8 +1,6 @@
-"""Models and paths on disk: complete or absent, never overwritten unasked, and resumable."""
+"""Paths on disk: complete or absent, never overwritten unasked, and resumable."""
 
 import errno
-import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,11 +8,8 @@ import pytest
 import xarray
 
 import jaxsynth as js
-from jaxsynth.errors import ModelFileError
 from jaxsynth.io import formats
-from tests.conftest import MODELS, fitted, python
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.conftest import fitted
 
 
 def written_prices(path):
@@ -96,66 +91,3 @@ def test_somebody_else_s_folder_is_never_replaced(tmp_path):
     (tmp_path / "a.parquet" / "notes.txt").touch()
     with pytest.raises(IsADirectoryError):
         fitted("gbm").write(tmp_path / "a.parquet", 1, steps=1, overwrite=True)
-
-
-def test_damaged_foreign_and_newer_models(tmp_path):
-    good = tmp_path / "good.model"
-    fitted("gbm").save(good)
-    with pytest.raises(FileExistsError):
-        fitted("gbm").save(good)
-    data, arrays = good.read_bytes(), dict(np.load(good))
-    for index, content in enumerate([b"", b"hello", data[: len(data) // 2], data[:2000] + bytes(2000) + data[4000:]]):
-        (tmp_path / f"{index}.model").write_bytes(content)
-        with pytest.raises(ModelFileError, match="not a jaxsynth model, or is damaged"):
-            js.load(tmp_path / f"{index}.model")
-    header = {**json.loads(arrays["header"].tobytes()), "format": 99}
-    np.savez(tmp_path / "newer.npz", **{**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
-    with pytest.raises(ModelFileError, match=r"format 99.*upgrade"):
-        js.load(tmp_path / "newer.npz")
-
-
-def test_a_full_disk_or_a_kill_while_saving_leaves_the_previous_model(tmp_path, monkeypatch):
-    path = tmp_path / "a.model"
-    fitted("gbm").save(path)
-    before = path.read_bytes()
-    code = "import os, sys, jaxsynth as js; os.fsync = lambda _: os.kill(os.getpid(), 9);"
-    code += "js.load(sys.argv[1]).save(sys.argv[2], overwrite=True)"
-    process = python("-c", code, FIXTURES / "format1-garch.model", path)
-    process.communicate(timeout=120)
-    assert process.returncode == -9 and path.read_bytes() == before
-
-    def full(file, **arrays):
-        file.write(b"PK")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(np, "savez", full)
-    for target in (path, tmp_path / "new.model"):
-        with pytest.raises(OSError, match="No space"):
-            fitted("gbm").save(target, overwrite=True)
-    assert path.read_bytes() == before and [f for f in tmp_path.iterdir() if f.name[0] != "."] == [path]
-
-
-def test_loading_runs_no_code(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "ran",)
-
-    fitted("gbm").save(tmp_path / "good.model")
-    np.savez(tmp_path / "trap.npz", **{**np.load(tmp_path / "good.model"), "prices": np.array([Trap()])})
-    with pytest.raises(ModelFileError):
-        js.load(tmp_path / "trap.npz")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_format_1_keeps_opening(name):
-    """The fixtures were fitted to a simulated market; `comets` is without its large critic.
-
-    Never make them again: add new ones beside them.
-    """
-    paths = js.load(FIXTURES / f"format1-{name}.model").sample(2, steps=30, precision="float32")
-    want = json.loads((FIXTURES / "format1.json").read_text())[name]
-    np.testing.assert_allclose(paths.prices[:, -1], want["prices"], rtol=1e-4)
-    if "volumes" in want:
-        np.testing.assert_allclose(paths.volumes[:, -1], want["volumes"], rtol=1e-2)
-    assert str(paths.times[-1]) == want["time"]

@@ -1,4 +1,4 @@
-"""The fused kernels without a GPU: they lower for CUDA, and match the Flax modules under the interpreter."""
+"""The faster backends without a GPU: they match the Flax modules, the kernels under Pallas's interpreter."""
 
 import logging
 from dataclasses import replace
@@ -7,15 +7,17 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from jaxsynth.kernels import temporal, texture
 
-from benchmarks.setup import first_carry, with_random_weights
+from benchmarks.setup import first_carry, with_backend, with_random_weights
 from jaxsynth.models.comets import Comets
+from jaxsynth.models.comets import kernel as temporal
 from jaxsynth.models.comets_sv import CometsSV, generator
+from jaxsynth.models.comets_sv import kernel as texture
+from jaxsynth.models.comets_sv.parameters import Gains, Network
 from jaxsynth.noise import Noise
-from tests.conftest import GANS, fitted
+from tests.conftest import GANS, each, fitted, needs
 
-interpreted = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="the Mosaic GPU interpreter needs JAX 0.12")
+interpreted = needs(jax.__version_info__ >= (0, 12), "the Mosaic GPU interpreter needs JAX 0.12")
 
 
 def error(got, want):
@@ -37,27 +39,60 @@ def advance_inputs(model, method, paths):
     )
 
 
-def random_texture(assets):
+def random_texture(assets, bars=16):
+    """A network, and noise and boosts for it."""
     rng = np.random.default_rng(assets)
-    shapes = {"bar_mixing": (2, assets, assets), "first": (64, 32), "second": (32, 64), "skip": (32, 32)}
-    shapes |= {"embedding": (64, assets), "gains": (assets, 5), "beta": (assets,), "explained": (assets,)}
-    weights = {name: rng.uniform(-0.2, 0.25, shape).astype("f") for name, shape in shapes.items()}
+
+    def draw(*shape):
+        return rng.uniform(-0.2, 0.25, shape).astype("f")
+
+    mixings, convolutions = draw(2, assets, assets), (draw(64, 2 * bars), draw(64 // bars, assets).repeat(bars, 0))
+    later = draw(2 * bars, 64), draw(2 * bars, 2 * bars), Gains(*draw(5, assets, 1))
     noise = Noise.of(1, 19)._replace(ids=rng.integers(2**32, size=19, dtype=np.uint32), block=np.uint32(5))
-    return {**weights, "kernel": texture.pack(weights)}, noise, rng.uniform(0.5, 2, (16, 19)).astype("f")
+    return (
+        Network(*mixings, *draw(2, assets, 1), *convolutions, *later),
+        noise,
+        rng.uniform(0.5, 2, (bars, 19)).astype("f"),
+    )
 
 
 @pytest.mark.parametrize("assets", [1, 14, 30, 64, 128])
 def test_texture_kernel_lowers_for_cuda(assets):
-    lowered = jax.jit(texture.fused_texture).trace(*random_texture(assets)).lower(lowering_platforms=("cuda",))
-    assert "mosaic_gpu" in lowered.as_text()
+    network, *inputs = random_texture(assets)
+    traced = jax.jit(texture.fused_texture, static_argnums=1).trace(texture.pack(network), assets, *inputs)
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @interpreted
 @pytest.mark.parametrize("assets", [1, 30, 70])
 def test_texture_kernel_matches_xla(assets):
-    inputs = random_texture(assets)
-    got = jax.jit(partial(texture.fused_texture, interpret=True))(*inputs)
-    assert max(map(error, got, generator.texture(*inputs))) < 2e-3
+    network, *inputs = random_texture(assets)
+    got = jax.jit(partial(texture.fused_texture, interpret=True), static_argnums=1)(
+        texture.pack(network), assets, *inputs
+    )
+    assert max(map(error, got, generator.texture(network, None, *inputs))) < 2e-3
+
+
+@pytest.mark.parametrize(("assets", "bars"), [(1, 1), (30, 16), (7, 4)])
+def test_the_rounded_network_is_the_same_function(assets, bars):
+    network, *inputs = random_texture(assets, bars)
+    want = jax.jit(generator.texture)(network, None, *inputs)
+    for dtype, most in (("float32", 1e-5), ("float16", 3e-3)):
+        got = jax.jit(generator.texture)(network, generator.Rounded.of(network, dtype), *inputs)
+        assert max(map(error, got, want)) < most
+
+
+@pytest.mark.parametrize("backend", each(["float16", "bfloat16"], ["float16"]))
+def test_sixteen_bit_comets_sv_keeps_to_float32_over_weeks(backend):
+    model = with_backend(fitted("comets-sv"), backend)
+    fast, exact = (model.sample(8, steps=4000, precision=p).returns[:, -400:] for p in ("auto", "float32"))
+    assert 0 < error(fast, exact) < {"float16": 0.002, "bfloat16": 0.02}[backend]
+
+
+@pytest.mark.parametrize("paths", [256, 2048, 8192, 12288])
+def test_the_first_comets_kernel_fills_the_card(paths):
+    programs = np.prod(temporal.grid_of(temporal.GROUPS[0], 390, paths))
+    assert programs / (132 * -(-programs // 132)) > (0.9 if paths > 256 else 0.2)
 
 
 @pytest.mark.parametrize("name", GANS)
@@ -73,11 +108,16 @@ def test_fused_models_match_their_flax_modules(name, monkeypatch):
     monkeypatch.setattr(texture, "fused_texture", partial(texture.fused_texture, interpret=True))
     monkeypatch.setattr(temporal, "fused_blocks", partial(temporal.fused_blocks, interpret=True))
     model = lively(name)
-    got, want = (
-        jax.jit(method.advance)(*advance_inputs(model, method, 5))[1]
-        for method in (replace(model.method, backend="fused"), model.method)
-    )
-    assert 0 < max(map(error, got, want)) < 5e-3
+
+    def bars(method):
+        """The ring of `comets` has turned, and its first kernel cuts this past into pieces."""
+        params, carry, noise, clock = advance_inputs(model, method, 5)
+        if name == "comets":
+            carry = carry.then(carry.bars[::-1][:24])
+        return jax.tree.leaves(jax.jit(method.advance)(params, carry, noise, clock)[1])
+
+    assert temporal.grid_of(temporal.GROUPS[0], 64, 64)[1] > 1
+    assert 0 < max(map(error, bars(replace(model.method, backend="fused")), bars(model.method))) < 5e-3
 
 
 def test_shapes_that_do_not_fit_are_declined():
@@ -96,7 +136,7 @@ def test_a_kernel_that_cannot_run_falls_back_with_a_message(monkeypatch, caplog)
 
 def test_a_backend_that_is_wrong_falls_back_to_the_next(monkeypatch, caplog):
     def pack(self, params, original=Comets.pack):
-        return {**original(self, params), "drift": params["drift"] + (self.backend == "float16")}
+        return original(self, params)._replace(drift=params.drift + (self.backend == "float16"))
 
     monkeypatch.setattr(Comets, "backends", lambda *_: ("float16", "bfloat16"))
     monkeypatch.setattr(Comets, "pack", pack)

@@ -17,7 +17,7 @@ from jaxsynth.market.bars import to_bars
 from jaxsynth.models.baselines.garch import fit_arma, fit_garch
 from jaxsynth.models.comets_sv.generator import convolution_matrix
 from jaxsynth.models.volatility.memory import cut, remember, update
-from tests.conftest import GANS, fitted
+from tests.conftest import GANS, each, fitted, with_critic, with_params
 from tests.test_kernels import lively
 
 
@@ -77,10 +77,10 @@ def test_comets_sv_continues_the_volatility_it_is_shown_and_then_returns_to_the_
 @pytest.mark.parametrize("seed", range(3))
 def test_comets_sv_forgets_its_history_whatever_its_forecast_weights(seed, market):
     model, rng = fitted("comets-sv"), np.random.default_rng(seed)
-    params = jax.tree.map(lambda x: x, model.weights.params)
+    forecast = jax.tree.map(lambda x: x, model.weights.params.forecast)
     for name in ("mixture", "mixture_by_time", "mixture_by_asset", "persistence", "signal", "stress"):
-        params["forecast"]["params"][name] += rng.standard_normal(params["forecast"]["params"][name].shape, "f") / 2
-    random = replace(model, weights=model.weights._replace(params=params))
+        forecast["params"][name] += rng.standard_normal(forecast["params"][name].shape, "f") / 2
+    random = with_params(model, forecast=forecast)
     gaps = np.abs(np.log(daily_sizes(random, market, 10) / daily_sizes(random, market, 1)))
     assert gaps[0] > 0.1 and gaps[-1] < 0.01
 
@@ -102,7 +102,7 @@ def test_sixteen_bit_products_are_close_to_float32(monkeypatch):
 
 @pytest.mark.parametrize("name", GANS)
 def test_critics_are_differentiable_and_alpha_weighs_the_correlation_head(name, market):
-    model = fitted(name)
+    model = with_critic(name)
     window = features(model, market).take(jnp.array([200, 900]), 88)
     past, future = (
         jax.tree.map(lambda x, rows=rows: x[:, rows], window.series) for rows in (slice(64), slice(64, None))
@@ -119,19 +119,20 @@ def test_critics_are_differentiable_and_alpha_weighs_the_correlation_head(name, 
 
 
 def test_the_published_critic_is_spectrally_normalised(market):
-    model = fitted("comets")
+    model = with_critic("comets")
     window = features(model, market).take(jnp.array([200]), 88)
     past, future = (
         jax.tree.map(lambda x, rows=rows: x[:, rows], window.series) for rows in (slice(64), slice(64, None))
     )
     params = jax.tree.map(lambda x: x, model.weights.params)
     want = model.method.critic(params, past, future, window.slots)
-    for name, layer in params["critic"]["params"].items():
+    for name, layer in params.critic["params"].items():
         if name != "time":
             layer["kernel"] *= 7
     np.testing.assert_allclose(model.method.critic(params, past, future, window.slots), want, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_asset_daily_without_volumes_or_dates():
     prices = js.simulated_market(1, days=1500, bars_per_day=1).prices.to_numpy()
     model = js.fit(js.Market.from_array(prices), steps=100, batch_size=16, progress=False)
@@ -142,6 +143,7 @@ def test_one_asset_daily_without_volumes_or_dates():
         model.sample(1, days=1)
 
 
+@pytest.mark.slow
 def test_sequences_of_plain_values(tmp_path):
     data = gaussian(600, 0.8, 0.5, length=24, features=2) - 5
     js.fit(js.Market.from_values(data), steps=200, batch_size=16, progress=False).save(tmp_path / "values.model")
@@ -152,3 +154,15 @@ def test_sequences_of_plain_values(tmp_path):
     np.testing.assert_allclose(np.cov(shocks.T), 0.04 * np.array([[1, 0.5], [0.5, 1]]), atol=0.005)
     with pytest.raises(js.JaxsynthError, match="beginnings"):
         model.sample(1, steps=3)
+
+
+@pytest.mark.parametrize("name", each(["comets-sv", "garch", "gbm", "bootstrap"], ["garch", "gbm", "bootstrap"]))
+def test_one_series_of_plain_values_has_no_returns_and_keeps_its_level(name):
+    values = gaussian(1, 0.8, 0.5, length=3000, features=2)[0] - 5
+    model = js.fit(js.Market.from_values(values), name, progress=False, **{"steps": 100} if name == "comets-sv" else {})
+    assert model.weights.scaling.returns is None and model.method.layout.channels == ("values",)
+    paths = model.sample(64, steps=128)
+    made = paths.prices[:, 32:].reshape(-1, 2)
+    np.testing.assert_allclose([made.mean(0), made.std(0)], [values.mean(0), values.std(0)], atol=0.05)
+    assert np.corrcoef(made.T)[0, 1] == pytest.approx(np.corrcoef(values.T)[0, 1], abs=0.1)
+    np.testing.assert_allclose(paths.start_prices[:, None] + paths.returns.cumsum(1), paths.prices, atol=1e-4)

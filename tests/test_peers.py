@@ -26,7 +26,7 @@ def test_same_weights_and_noise_give_the_same_prices(name, layout):
     params, carry, noise, _ = advance_inputs(model, method, paths)
     clock = np.arange(blocks * method.block)[:, None] % model.session.bars_per_day
     with jax.default_matmul_precision("highest"):
-        returns, volumes = model.weights.scaling.decode(method.unroll(params, carry, noise, clock)[1], clock)
+        returns, volumes, _ = model.weights.scaling.decode(method.unroll(params, carry, noise, clock)[1], clock)
     prices = model.history.prices.to_numpy()[-1][:, None] * np.exp(np.cumsum(returns, 0))
 
     def draws(noise):
@@ -55,7 +55,7 @@ def test_the_denoiser_and_the_critic_match(name):
 
     model, gan, x = fitted(name), fitted("comets-sv"), normals(2, 24, 4, 3)
     rng, method = np.random.default_rng(0), model.method
-    params = jax.tree.map(lambda x: x + 0.1 * rng.standard_normal(x.shape, "f"), model.weights.params["denoiser"])
+    params = jax.tree.map(lambda x: x + 0.1 * rng.standard_normal(x.shape, "f"), model.weights.params.denoiser)
     memory = jax.tree.map(lambda x: x[..., None], first_carry(model))
     condition = method.outlook(model.weights.params, memory, np.arange(24)[:, None])[1]
     want = jax.jit(method.denoiser.apply)({"params": params}, x, np.array([30]), condition)
@@ -63,7 +63,7 @@ def test_the_denoiser_and_the_critic_match(name):
         peer = difftime.Denoiser(method, params, condition, "cpu", attention)
         got = peer(torch.tensor(x).movedim(-1, 0).contiguous(), peer.steps[30], peer.bar[30])
         np.testing.assert_allclose(got.movedim(0, -1), want, atol=2e-3)
-    critic, bars = gan.weights.params["critic"], normals(2, 4, 3, 32)
+    critic, bars = gan.weights.params.critic, normals(2, 4, 3, 32)
     got = difftime.Critic(method.layout, critic["params"], 7, "cpu")(torch.tensor(bars).permute(2, 0, 3, 1))
     np.testing.assert_allclose(got, gan.method.critic_network.apply(critic, bars, np.full(3, 7)), atol=1e-4)
 
@@ -72,7 +72,7 @@ def test_the_denoiser_and_the_critic_match(name):
 def test_the_wavelet_networks_match(name):
     from benchmarks.peers.wavelet_gan import Networks
 
-    method, variables = fitted(name).method, fitted(name).weights.params["generator"]
+    method, variables = fitted(name).method, fitted(name).weights.params.generator
     x, previous = normals(method.candles, 5), normals(method.window, 5)[::-1]
     want = jax.jit(lambda: method.generator.apply(variables, x, previous, mutable=["batch_stats"])[0])()
     critic = jax.jit(Discriminator(2).init)(jax.random.key(0), previous)
@@ -92,7 +92,7 @@ def test_the_wavelet_networks_match(name):
 def test_the_transfer_matches(name):
     from benchmarks.peers import style_transfer
 
-    method, network = fitted(name).method, fitted(name).weights.params["network"]
+    method, network = fitted(name).method, fitted(name).weights.params.network
     start, content, style = windows = normals(3, method.window, 2)
     losses = transfer.objective(
         lambda y: Autoencoder().apply({"params": network}, y, method="encode"), content, style, method.beta, 0

@@ -9,11 +9,13 @@ import pandas as pd
 import pytest
 
 import jaxsynth as js
-from jaxsynth.engine.sampler import Sampler
+from jaxsynth.engine.sample import sampler
+from jaxsynth.engine.sample.devices import Devices, Program, compiled
 from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Block
 from jaxsynth.models import Method, register
-from tests.conftest import fitted, long_table
+from jaxsynth.models.volatility.forecast import shifted
+from tests.conftest import MODELS, each, fitted, long_table, with_params
 
 
 def close(got, want):
@@ -24,6 +26,7 @@ def last_field(path):
     return path.prices if path.volumes is None else path.volumes
 
 
+@pytest.mark.parametrize("model", MODELS, indirect=True)
 def test_paths_are_priced_dated_and_continue_the_data(model, market):
     paths = model.sample(5, days=4)
     assert paths.prices.shape == paths.returns.shape == (5, 520, len(market.symbols))
@@ -48,11 +51,11 @@ def test_a_path_depends_on_its_number_and_seed_alone(model):
     assert not np.allclose(model.sample(2, steps=500, seed=4).returns, many.returns[:2])
 
 
-@pytest.mark.parametrize("name", ["comets-sv", "comets", "difftime", "style-transfer", "garch"])
+@pytest.mark.parametrize("name", each(["comets-sv", "comets", "difftime", "style-transfer", "garch"]))
 def test_the_devices_chunk_size_changes_nothing(name, monkeypatch):
     model = fitted(name)
     want = model.sample(7, steps=200, precision="float32")
-    monkeypatch.setattr(Sampler, "chunk_size", lambda *_: 3 * jax.local_device_count())
+    monkeypatch.setattr(Devices, "chunk_size", lambda *_: 3 * jax.local_device_count())
     close(model.sample(7, steps=200, precision="float32").prices, want.prices)
 
 
@@ -106,6 +109,19 @@ def test_the_functional_form_matches_and_lowers_for_tpu_and_cuda(model):
     for platform in ("tpu", "cuda"):
         text = generate.trace(model.weights, 2).lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.exponential" in text and "custom_call" not in text
+        products = [line for line in text.splitlines() if "dot_general" in line or "stablehlo.convolution" in line]
+        assert products and all("HIGHEST" in line for line in products)
+
+
+def test_gradients_reach_every_weight_across_the_gaps_of_a_history(model):
+    generate = model.functional(2, steps=8)
+
+    def size(weights):
+        return sum(jnp.log(jnp.mean(x**2)) for x in generate(weights).by_field().values())
+
+    slopes = jax.jit(jax.grad(size, allow_int=True))(model.weights)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(slopes) if x.dtype != jax.dtypes.float0)
+    assert np.abs(slopes.scaling.returns.size).max() > 0
 
 
 def test_expected_drift_is_zero_unless_asked_for(model):
@@ -142,8 +158,11 @@ def test_new_counts_lengths_and_histories_do_not_recompile_the_network(market, m
     model = replace(fitted("comets-sv"))
     model.sample(3, days=1)
     monkeypatch.setattr(type(model.method), "advance", None)
-    monkeypatch.setattr(type(model.method), "start", None)
+    program = compiled(Program(sampler._next_bars, 3), jax.local_devices()[0])
+    before = program._cache_size()
+    monkeypatch.setattr(type(model.method), "sliding_starts", None)
     assert model.sample(200, steps=77, history=market[:1234], drift=0.1).prices.shape == (200, 77, 4)
+    assert program._cache_size() == before
 
 
 def test_gradients_flow_through_the_generator():
@@ -151,9 +170,8 @@ def test_gradients_flow_through_the_generator():
     generate = model.functional(8, steps=48)
 
     def traded(shift):
-        params = jax.tree.map(lambda x: x, model.weights.params)
-        params["forecast"]["params"]["bias"] += shift
-        return jnp.log(generate(model.weights._replace(params=params)).volumes).mean()
+        forecast = shifted(model.weights.params.forecast, jnp.full((2, 4), shift))
+        return jnp.log(generate(with_params(model, forecast=forecast).weights).volumes).mean()
 
     traded = jax.jit(jax.value_and_grad(traded))
     assert traded(0.0)[1] == pytest.approx(float(traded(0.01)[0] - traded(-0.01)[0]) / 0.02, rel=0.02)
@@ -259,3 +277,24 @@ def test_a_model_of_your_own(market, tmp_path):
     js.fit(market.prices, "alternating").save(tmp_path / "own.model")
     signs = np.sign(js.load(tmp_path / "own.model").sample(1, steps=3, history=market[:200]).returns[0])
     np.testing.assert_array_equal(signs, np.outer([-1, 1, -1], np.sign(market.prices.diff().iloc[199])))
+
+
+def test_a_model_that_knows_nothing_of_plain_values_still_makes_them():
+    @register
+    @dataclass(frozen=True)
+    class Independent(Method):
+        name, block = "independent", 16
+
+        def prepare(self, real):
+            return {"size": jnp.nanstd(real.series.returns, 0)}
+
+        def start(self, params, history):
+            return ()
+
+        def advance(self, params, carry, noise, clock):
+            returns, volumes = noise.normals(0, (self.block, self.layout.assets))
+            return carry, Block(params["size"][:, None] * returns, volumes if self.layout.volumes else None)
+
+    values = np.random.default_rng(0).normal([-5, 2], [1, 3], (2000, 2))
+    made = js.fit(js.Market.from_values(values), "independent").sample(64, steps=64).prices.reshape(-1, 2)
+    np.testing.assert_allclose([made.mean(0), made.std(0)], [values.mean(0), values.std(0)], atol=0.15)

@@ -6,6 +6,7 @@ import pytest
 
 import jaxsynth as js
 from jaxsynth.io.read.hours import learn_session
+from jaxsynth.market.bars import on_grid
 
 
 def between(start, end, spans, step="5min", days="B"):
@@ -46,15 +47,31 @@ def test_the_past_predicts_the_times_that_follow(name):
     known, ahead = times[: -5 * bars - 3], times[-5 * bars - 3 :]
     kept = np.random.default_rng(0).random(len(known)) > 0.05
     session = learn_session(known[kept])
-    timeline = session.following(known[-1:], len(ahead))[0]
+    timelines = session.following(known[-1:], len(ahead))
     assert session.bars_per_day == bars
-    assert list(timeline.times) == list(ahead)
-    assert timeline.opens[3:].sum() == 5 * opens_a_day
+    assert list(timelines[0]) == list(ahead)
+    assert timelines.grid(np.arange(len(ahead)), np.array([0])).opens[3:].sum() == 5 * opens_a_day
+
+
+@pytest.mark.parametrize("name", SESSIONS)
+def test_each_of_many_origins_gets_the_bars_that_really_followed_it(name):
+    times = SESSIONS[name][0]()
+    session, steps = learn_session(times), len(times) // 7
+    rows = np.random.default_rng(0).integers(len(times) - steps, size=20)
+    timelines, (real, places) = (
+        session.following(times[rows], steps),
+        on_grid(js.Market(pd.DataFrame(index=times), None, session)),
+    )
+    grid = timelines.grid(np.arange(steps), np.arange(len(rows)))
+    for origin, row in enumerate(rows):
+        after = slice(row + 1, row + 1 + steps)
+        assert list(timelines[origin]) == list(times[after])
+        np.testing.assert_array_equal(np.stack(grid)[..., origin], np.stack(real)[:, places[after]])
 
 
 def test_a_calendar_skips_holidays():
     times = between("2024-03-04", "2024-03-28", [("09:30", "15:55")])
-    plain, named = (learn_session(times, calendar).following(times[-1:], 1)[0].times[0] for calendar in (None, "XNYS"))
+    plain, named = (learn_session(times, calendar).following(times[-1:], 1)[0][0] for calendar in (None, "XNYS"))
     assert plain == pd.Timestamp("2024-03-29 09:30") and named == pd.Timestamp("2024-04-01 09:30")
     with pytest.raises(js.DataError, match="Unknown calendar"):
         learn_session(times, "nowhere")

@@ -16,10 +16,10 @@ from benchmarks.setup import features
 from jaxsynth.errors import TrainingError
 from jaxsynth.market.features import Block
 from jaxsynth.models import Trained, register
-from tests.conftest import TRAINED, fit_quickly, fitted, market_of, python, small_market
+from tests.conftest import MODELS, TRAINED, each, fit_quickly, fitted, fitted_afresh, market_of, python, small_market
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", each(TRAINED, []))
 def test_train_step_runs_under_jit_and_vmap_for_several_seeds(name):
     method = fitted(name).method
     content = [features(fitted("gbm"), small_market())] if method.takes_content else []
@@ -38,10 +38,19 @@ def test_train_step_runs_under_jit_and_vmap_for_several_seeds(name):
         assert any(jax.tree.leaves(changed))
 
 
+@pytest.mark.parametrize("name", each(MODELS, ["comets-sv", "garch", "bootstrap", "gbm"]))
+def test_the_saved_model_is_what_fitting_gives(name):
+    """If a change was meant, run `python -m tests.save_models`."""
+    saved, fresh = fitted(name), fitted_afresh(name)
+    assert saved.method == fresh.method
+    got, want = (model.sample(4, steps=100, precision="float32").returns for model in (fresh, saved))
+    assert np.linalg.norm(got - want) / np.linalg.norm(want) < 0.02
+
+
 KILLED_FIT = """
 import os, signal, sys
 import orbax.checkpoint as ocp
-from jaxsynth.engine import train
+from jaxsynth.engine.train import loop as train
 from tests.conftest import fit_quickly
 
 train.CHECKPOINT_SECONDS = train.DISPATCH_SECONDS = 0
@@ -57,9 +66,9 @@ fit_quickly(sys.argv[1], checkpoint=sys.argv[2])
 """
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", each(TRAINED, ["comets-sv"]))
 def test_a_fit_killed_while_saving_resumes_to_the_uninterrupted_result(name, tmp_path):
-    want, process = fitted(name), python("-c", KILLED_FIT, name, tmp_path)
+    want, process = fitted_afresh(name), python("-c", KILLED_FIT, name, tmp_path)
     errors = process.communicate(timeout=300)[1]
     assert process.returncode == -signal.SIGKILL and (tmp_path / "1").is_dir(), errors
     got = fit_quickly(name, checkpoint=tmp_path, resume=True)
@@ -113,7 +122,7 @@ def test_non_finite_steps_are_dropped(market):
 
 
 def test_ctrl_c_saves_first(market, tmp_path, monkeypatch):
-    from jaxsynth.engine import train
+    from jaxsynth.engine.train import loop as train
 
     original = train.programs
 

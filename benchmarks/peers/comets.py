@@ -9,6 +9,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from benchmarks.peers.graphs import replayed
 from benchmarks.peers.pipeline import tensors
+from jaxsynth.models.comets.method import Past
 from jaxsynth.models.nn.layers import TimeEmbedding
 
 LAYOUTS = ("conv1d", "channels-last", "matmul")
@@ -27,13 +28,13 @@ def time_table(method, params, device):
 
 class Generator(nn.Module):
     def __init__(self, model, past, device, dtype, layout):
-        """`past` is (time, channel), as from the method's `start`."""
+        """`past` is from the method's `start`."""
         super().__init__()
-        params = model.weights.params["generator"]
+        params = model.weights.params.generator
         self.layout, self.dtype, self.device = layout, dtype, device
         self.assets, self.day, self.dropout = (len(model.symbols), model.session.bars_per_day, model.method.dropout)
-        self.past, self.time = tensors(past, device).to(dtype), time_table(model.method, params, device)
-        self.drift = tensors(model.weights.params["drift"], device)[:, None]
+        self.past, self.time = tensors(past.bars, device).to(dtype), time_table(model.method, params, device)
+        self.drift = tensors(model.weights.params.drift, device)[:, None]
         w = tensors(params, device)
         self.blocks = nn.ModuleList(nn.ParameterList(self._arranged(w[f"block{k}"])) for k in range(7))
         self.kernel, self.bias = nn.Parameter(w["kernel"]), nn.Parameter(w["bias"])
@@ -132,7 +133,7 @@ def training_step(model, series, device, layout, compiled, graphs=False):
     """A function that makes one critic update and four generator updates, and does not wait for them."""
     method, series = model.method, tensors(series, device)
     length = method.past + method.future
-    generator = Generator(model, series[: method.past].cpu(), device, torch.float32, layout).train()
+    generator = Generator(model, Past(series[: method.past].cpu(), 0), device, torch.float32, layout).train()
     critic = Critic(series.shape[1], length).to(device)
     optimisers = [
         torch.optim.RMSprop(network.parameters(), rate, capturable=graphs)

@@ -20,12 +20,17 @@ class Generator:
             tensors(tuple(memory), device),
             tensors(method.forecaster.rates, device)[:, None, None],
         )
-        self.w = tensors(method.pack(params)["weights"], device)
-        for name in ("bar_mixing", "first", "second", "skip"):
-            self.w[name] = self.w[name].to(dtype)
+        self.coefficients = tensors(method.pack(params).coefficients, device)
+        network = self.coefficients.network
+        self.network = network._replace(
+            **{name: getattr(network, name).to(dtype) for name in ("first", "second", "skip")}
+        )
+        self.mixing = torch.stack([network.shock_mixing, network.pulse_mixing]).to(dtype)
+        self.patch_mixing = torch.stack([self.coefficients.news_mixing, self.coefficients.flow_mixing])
+        self.skew = torch.stack([self.coefficients.news_skew, self.coefficients.flow_skew])[:, None, None]
         self.bars, self.assets, day = method.patch, len(model.symbols), model.session.bars_per_day
 
-        self.f, self.typical = (tensors(params["forecast"][name], device) for name in ("params", "typical"))
+        self.f, self.typical = (tensors(params.forecast[name], device) for name in ("params", "typical"))
         f, phase = self.f, tensors(phases(jax.numpy.arange(day), day), device)
         lag = ((4 * f["mixture"]).softmax(2) / self.rates[:, 0]).sum(2, keepdim=True)
         persistence = MOST_PERSISTENCE * torch.sigmoid(3 + 4 * f["persistence"]) / (1 + lag / self.typical["patches"])
@@ -67,36 +72,34 @@ class Generator:
         return *expected, ((self.f["stress"][:, None] * drivers).sum(0) + stress_bias).tanh()
 
     def _texture(self, z, boost):
-        w = self.w
-        shock, pulse = (w["bar_mixing"] @ z.flatten(2).to(self.dtype)).view(z.shape).transpose(1, 2).float()
-        shock = shock + w["beta"][:, None] * ((boost - 1) * shock.mean(1))[:, None]
-        shock = shock * (1 + w["explained"][:, None] * (boost**2 - 1)[:, None]).rsqrt()
+        network, gains = self.network, self.network.gains
+        shock, pulse = (self.mixing @ z.flatten(2).to(self.dtype)).view(z.shape).transpose(1, 2).float()
+        shock = shock + network.beta * ((boost - 1) * shock.mean(1))[:, None]
+        shock = shock * (1 + network.explained * (boost**2 - 1)[:, None]).rsqrt()
         size = shock.abs() - MEAN_SIZE
         inputs = torch.cat([size, pulse]).flatten(1).to(self.dtype)
-        hidden = functional.leaky_relu((w["first"] @ inputs).view(-1, *size.shape[1:]) + w["embedding"][..., None], 0.2)
-        outputs = torch.addmm(w["skip"] @ inputs, w["second"], hidden.flatten(1).to(self.dtype)).view(2, *size.shape)
-        gains = w["gains"].T[..., None]
-        return shock * (outputs[0] + gains[0] * size + gains[1] * pulse).exp(), gains[2] * outputs[1] + gains[
-            3
-        ] * size + gains[4] * pulse
+        hidden = (network.first @ inputs).view(-1, *size.shape[1:]) + network.embedding[..., None]
+        hidden = functional.leaky_relu(hidden, 0.2).flatten(1).to(self.dtype)
+        volatility, level = torch.addmm(network.skip @ inputs, network.second, hidden).view(2, *size.shape)
+        volatility = volatility + gains.volatility_to_size * size + gains.volatility_to_pulse * pulse
+        level = gains.level_to_network * level + gains.level_to_size * size + gains.level_to_pulse * pulse
+        return shock * volatility.exp(), level
 
     def __call__(self, memory, slot, bar_noise, patch_noise, common_noise, weather_noise):
-        w, (size, volume, stress) = self.w, self._forecast(memory, slot)
-        burst, mood = common_noise
-        x, u = self._texture(bar_noise, (stress + w["burst"][0] * burst + w["burst"][1] * mood[0]).exp())
-        mixed = w["patch_mixing"] @ patch_noise
-        news, flow = mixed + w["skew"][:, None, None] * (mixed.abs() - MEAN_SIZE)
-        loadings, amplitude = w["loadings"].T[..., None], w["amplitude"][slot][0]
-        weather = w["weather"] * weather_noise[0]
-        size, volume = size + weather - w["weather"] ** 2 / 2, volume + weather
-        x = x * (size + loadings[0] + amplitude[0] * loadings[1] * news).exp() * (w["burst"][2] * burst).exp()[:, None]
-        u = (
-            u
-            + volume
-            + loadings[2]
-            + amplitude[1] * (loadings[3] * news + loadings[4] * flow)
-            + loadings[5] * burst[:, None]
+        own, (size, level, stress), (burst, moods) = self.coefficients, self._forecast(memory, slot), common_noise
+        loadings, bursts = own.loadings, own.bursts
+        x, u = self._texture(
+            bar_noise, (stress + bursts.stress_to_burst * burst + bursts.stress_to_mood * moods[0]).exp()
         )
+        mixed = self.patch_mixing @ patch_noise
+        news, flow = mixed + self.skew * (mixed.abs() - MEAN_SIZE)
+        weather = own.weather * weather_noise[0]
+        size = size + weather - own.weather**2 / 2 + loadings.volatility_bias
+        size = size + own.volatility_by_time[slot] * loadings.volatility_to_news * news
+        level = level + weather + loadings.level_bias
+        level = level + own.level_by_time[slot] * (loadings.level_to_news * news + loadings.level_to_flow * flow)
+        x = x * size.exp() * (bursts.volatility_to_burst * burst).exp()[:, None]
+        u = u + level + loadings.level_to_burst * burst[:, None]
         seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
         return (
             tuple(old + self.rates[: len(old)] * (new.mean(0) - old) for old, new in zip(memory, seen, strict=True)),

@@ -130,13 +130,13 @@ def sampler(model, carry, device, attention, compiled, paths, graphs=False):
     method, params = model.method, model.weights.params
     slots = np.arange(method.window)[:, None]
     condition = method.outlook(params, jax.tree.map(lambda x: x[..., None], carry.own), slots)[1]
-    denoiser = Denoiser(method, params["denoiser"], condition, device, attention)
-    critic = Critic(method.layout, params["guide"]["gan"]["critic"]["params"], 0, device)
+    denoiser = Denoiser(method, params.denoiser, condition, device, attention)
+    critic = Critic(method.layout, params.guide.gan.critic["params"], 0, device)
     (axes, spread), basis = (
-        tensors((params["colour"]["axes"], params["colour"]["spread"]), device),
+        tensors(params.colour, device),
         tensors(cosines(method.window), device),
     )
-    mixing, weight = (axes[0] * spread[0, 0]) @ axes[0].T, float(params["guide"]["weight"] * params["guide"]["unit"])
+    mixing, weight = (axes[0] * spread[0, 0]) @ axes[0].T, float(params.guide.weight * params.guide.unit)
     levels, table = diffusion.coefficients(diffusion.schedule(), method.sampler, method.sampling_steps)
     levels, table = levels.tolist(), tensors(table.astype("f"), device)
 

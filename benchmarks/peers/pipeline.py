@@ -28,12 +28,11 @@ class Pipeline:
 
     def _step(self, carry, totals, slot, *noise):
         carry, x, u = self.generator(carry, slot, *noise)
-        slots, s = (slot + torch.arange(self.block, device=self.device)) % self.day, self.scaling
-        returns = x * s.scale[slots][..., None]
-        returns = returns.masked_fill(returns.abs() < s.still[:, None], 0)
-        volumes = (
-            s.unit[:, None] * ((u * s.spread[:, None] + s.centre[slots][..., None]).exp() - 1).clamp(min=0)
-        ).round()
+        slots, (moves, levels, _) = (slot + torch.arange(self.block, device=self.device)) % self.day, self.scaling
+        returns = x * moves.size[slots][..., None]
+        returns = returns.masked_fill(returns.abs() < moves.still[:, None], 0)
+        logs = u * levels.spread[:, None] + levels.centre[slots][..., None]
+        volumes = (levels.unit[:, None] * (logs.exp() - 1).clamp(min=0)).round()
         log_prices = totals[0] + returns.cumsum(0)
         sums = totals[1] + (self.start_prices * log_prices.exp()).sum(0), totals[2] + volumes.sum(0)
         return carry, torch.stack([log_prices[-1], *sums]), (slot + self.block) % self.day

@@ -1,27 +1,19 @@
 """What fitting makes, and what a model file holds."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PyTree
+from jaxtyping import Float
 
-from jaxsynth.engine.stages.overnight import NIGHT_CONTEXT_DAYS, Overnight
+from jaxsynth.engine.stages.overnight import NIGHT_CONTEXT_DAYS
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.io.market import Market
 from jaxsynth.market.features import Scaling, Series, Window
 from jaxsynth.market.paths import fields_from
 from jaxsynth.market.session import Session
 from jaxsynth.protocol import Method
-
-
-class Weights(NamedTuple):
-    """Everything that was learned."""
-
-    params: PyTree
-    """The method's own parameters."""
-    scaling: Scaling
-    overnight: Overnight | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

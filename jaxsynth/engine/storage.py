@@ -1,19 +1,20 @@
 """A fitted model to its file and back: upgraded to the present revision, and checked before it is used."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsynth import hardware, records
-from jaxsynth.engine.fitted import Fitted, Weights
+from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.beginnings import traced_begin
 from jaxsynth.engine.sample.planner import Planner
 from jaxsynth.engine.stages.pipeline import Schedule, Terms
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import ModelFileError, listing
 from jaxsynth.files import PathLike
 from jaxsynth.io import model_file
 from jaxsynth.io.model_file import Stored
-from jaxsynth.market.features import Block
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Method, Saved
 
@@ -55,13 +56,13 @@ def rehearse(planner: Planner) -> None:
 
     def trial(packed: Weights, noise: Noise, clock: jax.Array) -> None:
         beginnings = traced_begin(method, packed, planner.own_origins)
-        state = rollout.first_state(method, beginnings, np.zeros(paths, np.int32))
+        state = rollout.first_state(method, beginnings, jnp.zeros(paths, jnp.int32))
         made = rollout.next_bars(method, fitted.fields, packed, state, noise, Schedule(clock, clock), Terms())[1]
         if made["prices"].shape != (method.block, method.layout.assets, paths):
             raise ModelFileError(f"It makes blocks of shape {made['prices'].shape[:2]}.")
         if isinstance(method, Adversarial) and (params := method.for_judging(fitted.weights.params)) is not None:
-            bars = jax.numpy.zeros((method.judged_lengths[0], method.layout.assets, paths))
-            future: Block = method.layout.block(bars, bars)
-            method.judge(params, state.carry, future, jax.numpy.zeros((len(bars), 1), np.int32))
+            bars = jnp.zeros((method.judged_lengths[0], method.layout.assets, paths))
+            future = method.layout.block(bars, bars)
+            method.judge(params, state.carry, future, jnp.zeros((len(bars), 1), np.int32))
 
     jax.eval_shape(trial, planner.plain.weights, Noise.of(0, paths), np.zeros((method.block, 1), np.int32))

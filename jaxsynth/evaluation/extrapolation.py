@@ -15,6 +15,7 @@ from jaxsynth.io.market import Market, Source
 from jaxsynth.market.features import real_window
 from jaxsynth.models.wavelet_gan import WaveletGAN
 from jaxsynth.models.wavelet_gan.targets import reweighted, scale_factor
+from jaxsynth.records import present
 from jaxsynth.stats.series import crps, mean
 
 Examples = Float[np.ndarray, "time example"]
@@ -85,7 +86,7 @@ def forecast_table(
     inputs = features, method.forecaster.cut(features).memory, later, jax.random.key(seed), _DRAWS
     estimates, made, _ = method.forecasts(model.weights.params, *inputs)
     units = _examples(
-        1e4 * np.asarray(model.weights.scaling.returns.size)[real.slots], later, window - horizon, horizon
+        1e4 * np.asarray(present(model.weights.scaling.returns).size)[real.slots], later, window - horizon, horizon
     )
     examples = _examples(returns, later, max(candles, *_TRAILING), horizon)
     usable = np.isfinite(examples[-horizon:]).any(0) & np.isfinite(examples[-horizon - window : -horizon]).any(0)

@@ -120,7 +120,7 @@ def _stored(header: dict[str, Any], tree: dict[str, Any], path: str) -> Stored:
         source=f"the history in {path}",
         priced=header["priced"],
     )
-    weights = {"params": {}} | {name: tree[name] for name in ("params", "scaling", "overnight") if name in tree}
+    weights = {"params": tree.get("params", {}), "scaling": tree["scaling"], "overnight": tree.get("overnight")}
     first, last = session.times(*tree["training_range"])
     log, drift = pd.DataFrame(header["log"]).set_index("step"), tree["historical_drift"]
     method = str(header["model"]), int(header["revision"]), dict(header["options"])

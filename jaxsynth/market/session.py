@@ -28,7 +28,7 @@ def seconds(times: pd.DatetimeIndex) -> Int[np.ndarray, " time"]:
     return times.tz_localize(None).to_numpy().astype("datetime64[s]").astype(np.int64)
 
 
-def weekday(days: Int[np.ndarray, " day"]) -> Int[np.ndarray, " day"]:
+def weekday(days: Int[np.ndarray, "*day"]) -> Int[np.ndarray, "*day"]:
     """The weekday, Monday being 0, of days counted from 1970."""
     return (days + 3) % 7
 

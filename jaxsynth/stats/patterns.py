@@ -20,7 +20,7 @@ _PRICES_AT_ONCE = 20_000
 
 
 @cache
-def _smoothers() -> tuple[Float[np.ndarray, "time bandwidth*time"], Float[np.ndarray, "bandwidth time time"]]:
+def _smoothers() -> tuple[Float[np.ndarray, "time bandwidth_by_time"], Float[np.ndarray, "bandwidth time time"]]:
     """What gives each bandwidth's leave-one-out errors; and the smoothers, at 0.3 times each bandwidth."""
     gaps = np.subtract.outer(np.arange(WINDOW), np.arange(WINDOW)) / _BANDWIDTHS[:, None, None]
     others, near = np.exp(-(gaps**2) / 2) * (1 - np.eye(WINDOW)), np.exp(-((gaps / 0.3) ** 2) / 2)

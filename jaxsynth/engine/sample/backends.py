@@ -6,10 +6,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.sampler import Sampler
-from jaxsynth.engine.stages.pipeline import Made
+from jaxsynth.engine.stages.weights import Weights
 
 TOLERANCE, BFLOAT16_TOLERANCE = 0.01, 0.03
 """The largest relative error against float32 that a faster backend may have."""
@@ -18,7 +17,7 @@ PROBE_BARS = 150
 _log = logging.getLogger("jaxsynth")
 
 
-def _error(got: Made, want: Made, weights: Weights) -> float:
+def _error(got: dict[str, np.ndarray], want: dict[str, np.ndarray], weights: Weights) -> float:
     """The larger of the errors in returns and in log volumes, each beside its usual size."""
     errors = [np.linalg.norm(got["returns"] - want["returns"]) / (np.linalg.norm(want["returns"]) + 1e-12)]
     if (scale := jax.device_get(weights.scaling.volumes)) is not None:
@@ -31,7 +30,7 @@ def fastest_sampler(probe: Job) -> Sampler:
     """The first of the method's backends that runs here and makes the paths of `probe`, a job in float32."""
     plain, fitted = probe.sampler, probe.fitted
 
-    def bars(sampler: Sampler) -> Made:
+    def bars(sampler: Sampler) -> dict[str, np.ndarray]:
         job = replace(probe, sampler=sampler)
         made = job.collected(fitted.fields, range(probe.request.total))
         return {name: x[:, :PROBE_BARS] for name, x in made.items()}

@@ -10,11 +10,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth import hardware
-from jaxsynth.engine.fitted import Weights, encoded
+from jaxsynth.engine.fitted import encoded
 from jaxsynth.engine.sample.devices import Devices, Program
 from jaxsynth.engine.sample.origins import Origins
 from jaxsynth.engine.sample.rollout import Beginnings
 from jaxsynth.engine.stages.overnight import NIGHT_CONTEXT_DAYS, recent_volatility
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.features import Window
 from jaxsynth.protocol import Method
 

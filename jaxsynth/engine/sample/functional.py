@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxsynth import hardware
-from jaxsynth.engine.fitted import Fitted, Weights
+from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.beginnings import traced_begin
 from jaxsynth.engine.sample.consume import Frame, as_path, paths_first
 from jaxsynth.engine.sample.request import Request
 from jaxsynth.engine.stages.pipeline import Made, Schedule, State
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.paths import Path
 from jaxsynth.protocol import block_by_block
 

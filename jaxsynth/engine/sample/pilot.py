@@ -20,16 +20,16 @@ def covariances(job: Job, longest: int = _LONGEST) -> Covariances:
     request, overnight = job.request, jax.device_get(job.sampler.weights.overnight)
     origins, assets = np.arange(len(request.timelines)), len(request.drift)
     # A request of one opening bar says nothing of the bars within a day.
-    steps = max(min(request.steps, longest), 1 + request.timelines.grid(np.arange(1), origins).opens.any())
+    steps = max(min(request.steps, longest), 2 if request.timelines.grid(np.arange(1), origins).opens.any() else 1)
     count = int(np.clip(_BARS // max(steps, job.sampler.method.block), 64, 4096))
-    timelines = job.fitted.session.following(request.origins.last, int(steps))
+    timelines = job.fitted.session.following(request.origins.last, steps)
     request = replace(
         request, count=count, first_path=0, timelines=timelines, seed=_SEED, drift=0 * request.drift, plan=None
     )
     pilot, volatility, found = replace(job, request=request), jax.device_get(job.beginnings.volatility), []
     with progress_bar("Measuring betas", len(origins), request.progress and len(origins) > 1) as bar:
-        for origin in origins:
-            opens = timelines.grid(np.arange(steps), origin[None]).opens[:, 0]
+        for origin in range(len(origins)):
+            opens = timelines.grid(np.arange(steps), origins[[origin]]).opens[:, 0]
             returns = pilot.collected(("returns",), range(origin * count, (origin + 1) * count))["returns"]
             returns = returns[:, ~opens].reshape(-1, assets)
             within = (returns.T @ returns).astype(np.float64) / len(returns)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.stages.overnight import draw_nights
 from jaxsynth.engine.stages.pipeline import Given, Ledger, Made, Schedule, State, Terms, run_stages
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.features import Block, Clock
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method, block_by_block

@@ -12,12 +12,12 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Int
 
 from jaxsynth import hardware
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.devices import Devices, Program
 from jaxsynth.engine.sample.request import Request, Rows
 from jaxsynth.engine.sample.rollout import Beginnings
 from jaxsynth.engine.stages.pipeline import Ledger, Made, Pairing, Schedule, State, Terms
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method
 
@@ -47,8 +47,8 @@ def _first_state(method: Method, mesh: Mesh, beginnings: Beginnings, origins: In
     first = partial(rollout.first_state, method)
     if mesh.size == 1:
         return first(beginnings, origins)
-    specs = {"in_specs": (P(), _by_path(0)), "out_specs": _state_spec(method)}
-    return jax.shard_map(first, mesh=mesh, check_vma=False, **specs)(beginnings, origins)
+    inputs, outputs = (P(), _by_path(0)), _state_spec(method)
+    return jax.shard_map(first, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)(beginnings, origins)
 
 
 def _next_bars(

@@ -13,13 +13,13 @@ from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxsynth import hardware
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.consume import Frame, as_path, paths_first
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.pilot import covariances
 from jaxsynth.engine.sample.plan import Plan
 from jaxsynth.engine.stages.pipeline import Flow, Given, Ledger, Made, Schedule, State, Terms, price, reacted
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import JaxsynthError, listing, whole_number
 from jaxsynth.limits import check_memory
 from jaxsynth.market.features import Block

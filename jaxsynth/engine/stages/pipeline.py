@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.stages.overnight import overnight_moves, updated_volatility
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.features import Block, Clock, at_times, exp_of_bars
 from jaxsynth.protocol import Method
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxsynth.engine.fitted import Fitted, Weights, context_bars, encoded
+from jaxsynth.engine.fitted import Fitted, context_bars, encoded
 from jaxsynth.engine.stages.overnight import fit_overnight
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.engine.train.loop import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest

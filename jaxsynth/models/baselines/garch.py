@@ -24,6 +24,7 @@ from jaxsynth.market.features import Block, Clock, Window
 from jaxsynth.models.baselines.resampling import completed
 from jaxsynth.noise import Noise, below
 from jaxsynth.protocol import Method, Saved
+from jaxsynth.records import present
 from jaxsynth.stats.sliding import Step, over_windows
 
 Values = Float[np.ndarray, " time"]
@@ -191,6 +192,6 @@ class Garch(Method):
         return lax.scan(step, carry, jax.tree.map(lambda x: x[rows].swapaxes(1, 2), tables))
 
     def react(self, params: Params, carry: Expected, moves: Float[Array, "time asset #path"]) -> Expected:
-        assert params.variance is not None
-        alpha, beta, ages = params.variance.alpha[:, None], params.variance.beta[:, None], jnp.arange(len(moves))[::-1]
-        return carry._replace(variance=carry.variance + (alpha * beta ** ages[:, None, None] * moves**2).sum(0))
+        process, ages = present(params.variance), jnp.arange(len(moves))[::-1, None, None]
+        added = (process.alpha[:, None] * process.beta[:, None] ** ages * moves**2).sum(0)
+        return carry._replace(variance=present(carry.variance) + added)

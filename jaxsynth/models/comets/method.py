@@ -18,6 +18,7 @@ from jaxsynth.models.comets.networks import Critic, Generator, widened
 from jaxsynth.models.nn.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import pearson, upper
 
 
@@ -163,7 +164,7 @@ class Comets(Adversarial):
 
     def prepare(self, real: Window) -> Data:
         sequence = self.layout.bars_per_day if self.layout.sequences else None
-        return Data(real, choose_starts(real.series.observed.any(1), self.past, self.future, sequence))
+        return Data(real, choose_starts(np.any(real.series.observed, 1), self.past, self.future, sequence))
 
     def _windows(self, data: Data, starts: Array) -> Window:
         return data.real.take(starts - self.past, self.past + self.future)
@@ -289,7 +290,7 @@ class Comets(Adversarial):
             past, blocks = carry.bars, partial(_kernel().fused_blocks, params.kernel, carry.rows(np.arange(1)))
         else:
             past, blocks = carry.in_order(), None
-        future: Any = self.generator.apply({"params": params.generator}, past, z, slots, blocks)
+        future: Any = self.generator.apply({"params": present(params.generator)}, past, z, slots, blocks)
         made, assets = future.swapaxes(1, 2), self.layout.assets
         returns = made[:, :assets] - (0 if params.drift is None else params.drift[:, None])
         last = assets * len(self.layout.channels)
@@ -308,14 +309,13 @@ class Comets(Adversarial):
         past, channels = carry.in_order().swapaxes(0, 1), self._channels(future.by_path())
         slots = (clock[0] + jnp.arange(-self.past, self.future)[:, None]) % self.layout.bars_per_day
         slots = jnp.broadcast_to(slots.T, (len(past), len(slots)))
-        scores: Any = self.critic_network.apply(params.critic, past, channels, slots)  # type: ignore[arg-type]
+        scores: Any = self.critic_network.apply(present(params.critic), past, channels, slots)
         return carry.then(channels.swapaxes(0, 1)), scores
 
     def for_judging(self, params: Params) -> Params | None:
         return params.critic and params._replace(generator=None)
 
     def with_head(self, params: Params, head: Float[Array, "channel channel"]) -> Params:
-        assert params.critic is not None
-        layers = params.critic["params"]
+        layers = present(params.critic)["params"]
         own = {**layers["correlation"], "kernel": upper(head)[:, None]}
-        return params._replace(critic={**params.critic, "params": {**layers, "correlation": own}})
+        return params._replace(critic={**present(params.critic), "params": {**layers, "correlation": own}})

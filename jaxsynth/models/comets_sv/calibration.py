@@ -106,7 +106,7 @@ def _shortfall(
     return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts)
 
 
-def _corrected(params: Params, has_returns: bool, bias: Float[np.ndarray, "series asset"], rest: Summary) -> Params:
+def _corrected(params: Params, has_returns: bool, bias: Float[Array, "series asset"], rest: Summary) -> Params:
     assert params.measured is not None
     factors = np.array(params.measured.bar_mixing)
     for index, change in enumerate(rest.correlations, 0 if has_returns else 1):

@@ -36,7 +36,7 @@ class Texture(NamedTuple):
     levels: Float[Array, "bar asset path"]
 
 
-def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output*bar input*bar"]:
+def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output_by_bar input_by_bar"]:
     """A causal convolution over one patch, as the matrix that applies it in a single product."""
     bars, inputs, outputs = kernel.shape
     shifts = np.stack([np.eye(bars, k=lag, dtype=np.float32) for lag in range(bars)])
@@ -73,8 +73,8 @@ class Rounded(NamedTuple):
     shock_mixing: Float[Array, "asset asset"]
     pulse_mixing: Float[Array, "asset asset"]
     embedding: Float[Array, "channel asset 1"]
-    first: Float[Array, "hidden inputs+channel"]
-    skip: Float[Array, "inputs inputs+channel"]
+    first: Float[Array, "hidden augmented"]
+    skip: Float[Array, "inputs augmented"]
     second: Float[Array, "inputs hidden"]
 
     @classmethod

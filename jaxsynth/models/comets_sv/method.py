@@ -28,6 +28,7 @@ from jaxsynth.models.volatility.forecaster import Forecaster, Patches, default_m
 from jaxsynth.models.volatility.memory import Memory, update
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import mixing, pairwise, pearson
 
 _CRITIC_BARS, _FEWEST_JUDGED = 32, 16
@@ -345,7 +346,7 @@ class CometsSV(Adversarial):
         bars = jax.tree.map(lambda x: x[-span * self.patch :].reshape(span, self.patch, *x.shape[1:]), future)
         slots = jnp.broadcast_to(clock[-span * self.patch :: self.patch], (span, paths))
         left = self._residuals(params.forecast, jax.tree.map(in_a_row, Patches(before, bars, slots)))
-        scores: Any = self.critic_network.apply(params.critic, self._bars(left.patches, span), slots[0])  # type: ignore[arg-type]
+        scores: Any = self.critic_network.apply(present(params.critic), self._bars(left.patches, span), slots[0])
         return carry, scores
 
     def for_judging(self, params: Params) -> Params | None:
@@ -353,8 +354,7 @@ class CometsSV(Adversarial):
 
     def with_head(self, params: Params, head: Float[Array, "channel channel"]) -> Params:
         """The head is scaled up, so that it counts."""
-        assert params.critic is not None
-        return params._replace(critic={"params": {**params.critic["params"], "correlation": 10 * head}})
+        return params._replace(critic={"params": {**present(params.critic)["params"], "correlation": 10 * head}})
 
 
 def _kernel() -> Any:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxsynth.models.nn.layers import Linear, dropout, reshaped
 
-Hidden = Float[Array, "channel time*token*path"]
+Hidden = Float[Array, "channel time_by_token_by_path"]
 """Flat, because XLA vectorises one long loop on a CPU several times better than nested short ones."""
 
 _FEW = 16

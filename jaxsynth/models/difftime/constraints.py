@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.consume import Frame, Traced, paths_first
 from jaxsynth.engine.sample.devices import Program
@@ -18,6 +17,7 @@ from jaxsynth.engine.sample.request import Rows
 from jaxsynth.engine.sample.rollout import Beginnings
 from jaxsynth.engine.stages.overnight import overnight_covariance
 from jaxsynth.engine.stages.pipeline import Given, Made, Schedule, run_stages
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import JaxsynthError, listing
 from jaxsynth.io.paths import Paths
 from jaxsynth.models.difftime.denoiser import Latent

@@ -14,10 +14,11 @@ from jaxsynth.errors import JaxsynthError
 from jaxsynth.io.model_file import scaling_by_channel
 from jaxsynth.market.features import Block, Clock, Series, Window
 from jaxsynth.models.difftime.method import DiffTime, Setting
-from jaxsynth.models.difftime.parameters import Guide, Params
+from jaxsynth.models.difftime.parameters import Params
 from jaxsynth.models.registry import find
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Method, Saved, choice
+from jaxsynth.records import present
 
 
 class Carry(NamedTuple):
@@ -28,11 +29,6 @@ class Carry(NamedTuple):
 
 def described(gan: Method) -> str:
     return json.dumps([gan.name, gan.revision, gan.options()])
-
-
-def guide_of(params: Params) -> Guide:
-    assert params.guide is not None
-    return params.guide
 
 
 @dataclass(frozen=True)
@@ -87,14 +83,14 @@ class Guided(DiffTime):
         return carry.own
 
     def _for_critic(self, params: Params, bars: Block, clock: Clock) -> Block:
-        guide = guide_of(params)
+        guide = present(params.guide)
         return guide.own_scaling.converted(bars, clock, guide.scaling)
 
     def start(self, params: Params, history: Window) -> Carry:
         own, past = (jax.tree.map(lambda x, n=n: x[-n:], history) for n in (super().context, self.gan.context))
         bars = self._for_critic(params, Block(*jax.tree.map(lambda x: x[..., None], past.series)), past.slots[:, None])
         past = past._replace(series=Series(*jax.tree.map(lambda x: x[..., 0], bars)))
-        return Carry(super().start(params, own), self.gan.start(guide_of(params).gan, past))
+        return Carry(super().start(params, own), self.gan.start(present(params.guide).gan, past))
 
     def _as_gan(self, past: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.moveaxis(x, self.path_axis, self.gan.path_axis), past)
@@ -105,13 +101,13 @@ class Guided(DiffTime):
     def judge(self, params: Params, carry: Carry, bars: Block, clock: Clock) -> tuple[PyTree, Float[Array, " path"]]:
         """The critic's past after these bars, and its score of them."""
         past, scores = self.gan.judge(
-            guide_of(params).gan, self._as_gan(carry.critic), self._for_critic(params, bars, clock), clock
+            present(params.guide).gan, self._as_gan(carry.critic), self._for_critic(params, bars, clock), clock
         )
         return self._as_own(past), scores
 
     def setting(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> Setting:
         setting = super().setting(params, carry, noise, clock)
-        weight = guide_of(params).weight * guide_of(params).unit
+        weight = present(params.guide).weight * present(params.guide).unit
         return setting._replace(
             guide=lambda x: weight * self.judge(params, carry, setting.bars(x), clock)[1],
             options={**setting.options, "mode": self.mode},

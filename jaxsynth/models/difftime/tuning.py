@@ -10,10 +10,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsynth.market.features import Block, Clock, Scaling, Window
-from jaxsynth.models.difftime.guided import Carry, Guided, guide_of
+from jaxsynth.models.difftime.guided import Carry, Guided
 from jaxsynth.models.difftime.parameters import Params, Tried
 from jaxsynth.models.nn.windows import spaced
 from jaxsynth.noise import Noise
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import pairwise
 from jaxsynth.stats.series import mean
 from jaxsynth.stats.windows import window_errors
@@ -46,7 +47,7 @@ def _cases(method: Guided, params: Params, real: Window, starts: Int[Array, " pa
 
 
 def _with(params: Params, **changes: PyTree) -> Params:
-    return params._replace(guide=guide_of(params)._replace(**changes))
+    return params._replace(guide=present(params.guide)._replace(**changes))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -79,7 +80,9 @@ def _tuned_head(method: Guided, params: Params, cases: Cases, key: PRNGKeyArray)
         made = method.after_each(params, cases.carry, cases.slots, jax.random.fold_in(key, round_))
         head += (wanted - _correlations(method, made, cases.bars)) * free / max(round_ - 3, 1)
         size = np.linalg.norm(head) + 1e-12
-        params = _with(params, gan=method.gan.with_head(guide_of(params).gan, jnp.asarray(head / size, jnp.float32)))
+        params = _with(
+            params, gan=method.gan.with_head(present(params.guide).gan, jnp.asarray(head / size, jnp.float32))
+        )
         weight = jnp.float32(size / len(head) ** 0.5 / _RESPONSE)
         params = _with(params, weight=weight, unit=_unit(method, params, cases.few(), key))
     return params
@@ -89,11 +92,11 @@ def tune(method: Guided, params: Params, real: Window, weight: float | None, hea
     """The guided parameters. If the weight is left to be chosen, they record the errors at each one tried."""
     keys = jax.random.split(jax.random.key(seed), 3)
     real, starts = method.split(real)
-    scaling, count = guide_of(params).own_scaling, method.affordable(1024)
+    scaling, count = present(params.guide).own_scaling, method.affordable(1024)
     training = _cases(method, params, real, spaced(starts.training, max(count // 2, 64)))
     if head and method.layout.assets > 1:
         params = _tuned_head(method, params, training, keys[0])
-        candidates = [round(float(guide_of(params).weight) * multiple, 6) for multiple in _MULTIPLES]
+        candidates = [round(float(present(params.guide).weight) * multiple, 6) for multiple in _MULTIPLES]
     else:
         params, candidates = _with(params, unit=_unit(method, params, training.few(), keys[0])), list(_WEIGHTS)
 

@@ -1,28 +1,28 @@
 """Convolutions over scale and time, with the channels first and the batch last."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 Image = Float[Array, "channel scale time batch"]
+NewImage = Float[Array, "new_channel new_scale new_time batch"]
 Kernel = Float[Array, "group output input scales times"]
 
 _TILE = 8
 
 
-def plain(x: Image, kernel: Kernel, stride: int) -> Image:
+def plain(x: Image, kernel: Kernel, stride: int) -> NewImage:
     """Without padding. `stride` is along the scales."""
     flat = kernel.reshape(-1, *kernel.shape[2:])
     numbers = "CHWN", "OIHW", "CHWN"
     return lax.conv_general_dilated(x, flat, (stride, 1), "VALID", None, None, numbers, len(kernel))
 
 
-def tiled(x: Image, kernel: Kernel, stride: int) -> Image:
+def tiled(x: Image, kernel: Kernel, stride: int) -> NewImage:
     """`plain` as one matrix product that makes eight bars at once.
 
     With few channels, XLA's own convolution leaves most of a CPU's vector units idle. A banded matrix does
@@ -63,11 +63,12 @@ class Convolution(nn.Module):
     padded: bool = True
 
     @nn.compact
-    def __call__(self, x: Image) -> Image:
+    def __call__(self, x: Image) -> NewImage:
         shape = self.groups, self.features // self.groups, len(x) // self.groups, *self.size
         kernel = self.param("kernel", nn.initializers.normal(float(np.prod(shape[2:])) ** -0.5), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features, 1))
         if self.padded:
             x = jnp.pad(x, [(0, 0), *(((n - 1) // 2, n // 2) for n in self.size), (0, 0)])
-        y = (tiled if jax.default_backend() == "cpu" else plain)(x, kernel, self.stride)
+        forms = {"cpu": partial(tiled, stride=self.stride), "default": partial(plain, stride=self.stride)}
+        y = lax.platform_dependent(x, kernel, **forms)
         return (y.reshape(len(y), -1) + bias).reshape(y.shape)

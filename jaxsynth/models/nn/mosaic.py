@@ -66,7 +66,7 @@ def settings(name: str, interpret: bool, **compiler: Any) -> dict[str, Any]:
     params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane, **compiler)
     newest: Any = plgpu  # Only JAX 0.12 has an interpreter that runs these kernels.
     return {
-        "name": name,
+        "kernel_name": name,
         "compiler_params": params,
         **({"interpret": newest.InterpretGPUParams()} if interpret else {}),
     }

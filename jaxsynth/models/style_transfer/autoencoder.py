@@ -24,7 +24,7 @@ class Convolution(nn.Module):
     stride: int = 1
 
     @nn.compact
-    def __call__(self, x: Activations) -> Activations:
+    def __call__(self, x: Activations) -> Float[Array, "path strided features"]:
         paths, bars, inputs = x.shape
         kernel = self.param("kernel", nn.initializers.he_normal(), (_TAPS, inputs, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))

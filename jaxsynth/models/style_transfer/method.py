@@ -19,6 +19,7 @@ from jaxsynth.models.style_transfer.autoencoder import CORRUPTION, Autoencoder, 
 from jaxsynth.models.style_transfer.styles import Library
 from jaxsynth.noise import Noise, below
 from jaxsynth.protocol import Layout, Metrics, Trained, choice
+from jaxsynth.records import present
 
 _PUBLISHED = {
     "steps": 5000,
@@ -226,7 +227,7 @@ class StyleTransfer(Trained):
         return transfer.optimise(losses, start, held, self.transfer_steps, self.transfer_rate, self.momentum), day
 
     def start(self, params: Params, history: Window) -> Carry:
-        returns = jnp.asarray(history.series.returns)[:, 0]
+        returns = present(history.series.returns)[:, 0]
         level = styles.recent_level(returns[-styles.RECENT :])
         size = level * (np.pi / 2) ** 0.5 if self.smoothing else 1
         tail = jnp.clip(jnp.nan_to_num(returns[len(returns) - self.overlap :]) / size, -5, 5)
@@ -242,7 +243,7 @@ class StyleTransfer(Trained):
             fading = np.exp(-np.arange(self.block, dtype=np.float32) / (2 * self.smoothing))[:, None]
             envelope *= (carry.level / styles.stretch(library.envelope, day, -1, 0)) ** fading
         if self.calibrate:
-            made, real = jnp.asarray(params.quantiles)
+            made, real = present(params.quantiles)
             texture = jnp.interp(texture, made, real, "extrapolate", "extrapolate")
             # The transfer copies the style's mean. A random walk's takes its place, and leaves no drift.
             texture += noise.normals(4, ())[0] * self.block**-0.5 - texture.mean(0)

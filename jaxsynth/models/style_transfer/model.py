@@ -11,13 +11,13 @@ import pandas as pd
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsynth.engine.fitted import Weights
 from jaxsynth.engine.model import Model
 from jaxsynth.engine.sample.consume import paths_first
 from jaxsynth.engine.sample.devices import Program
 from jaxsynth.engine.sample.request import Rows
 from jaxsynth.engine.sample.rollout import Beginnings
 from jaxsynth.engine.stages.pipeline import Given, Ledger, Made, Schedule, State, run_stages
+from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.io.paths import Paths
 from jaxsynth.market.features import Block, Clock, MoveScale

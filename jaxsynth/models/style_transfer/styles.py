@@ -5,6 +5,7 @@ volatility was about what the path's is now. That choice moves evenly among rank
 and crises come as often as they did.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -56,8 +57,8 @@ def library(returns: Float[np.ndarray, " day"], smoothing: float) -> Library:
     before = np.arange(len(returns)) + np.arange(-RECENT, 0)[:, None]
     levels = np.asarray(recent_level(jnp.asarray(returns[before % len(returns)])))
     order = np.argsort(levels, kind="stable")
-    envelope, texture, levels = (jnp.asarray(x, jnp.float32) for x in (envelope, texture, levels[order]))
-    return Library(envelope, texture, jnp.asarray(order, jnp.int32), levels)  # type: ignore[arg-type]
+    floats = partial(jnp.asarray, dtype=jnp.float32)
+    return Library(floats(envelope), floats(texture), jnp.asarray(order, jnp.int32), floats(levels[order]))
 
 
 def rank_of_level(styles: Library, level: Float[Array, "*batch"]) -> Int[Array, "*batch"]:

@@ -67,7 +67,7 @@ def signed_moves(memory: Memory) -> Rows:
     return [memory.signed * (1 / (memory.size[len(memory.size) // 2] + FLOOR))]
 
 
-def trends(levels: Float[Array, "scale *rest"]) -> Float[Array, "scale-1 *rest"]:
+def trends(levels: Float[Array, "scale *rest"]) -> Float[Array, "gap *rest"]:
     """Between neighbouring time scales."""
     return levels[:-1] - levels[1:]
 
@@ -159,10 +159,12 @@ def residuals(patches: Block, outlook: Outlook) -> Block:
     returns, volumes, values = patches
     if returns is not None and outlook.size is not None:
         returns = jnp.where(jnp.isnan(returns), jnp.nan, jnp.nan_to_num(returns) * jnp.exp(-outlook.size))
-    return Block(returns, *(None if x is None else x - outlook.level for x in (volumes, values)))
+    return Block(
+        returns, *(None if x is None or outlook.level is None else x - outlook.level for x in (volumes, values))
+    )
 
 
-def shifted(variables: PyTree, change: Float[np.ndarray, "series asset"]) -> PyTree:
+def shifted(variables: PyTree, change: Float[Array | np.ndarray, "series asset"]) -> PyTree:
     """A forecast's variables, with its intercepts moved."""
     learned = variables["params"]
     return {**variables, "params": {**learned, "bias": learned["bias"] + change[..., None].astype(np.float32)}}

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxsynth.market.features import Block
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import matrix_power
 from jaxsynth.stats.series import mean
 
@@ -39,7 +40,7 @@ def _of_windows(bars: Block, like: Block) -> Float[np.ndarray, "2 asset path"]:
     def seen(x: np.ndarray, real: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(real).mean(0) > 0.5, np.nan, mean(np.where(np.isnan(real), np.nan, x)))
 
-    size = np.log(seen(np.abs(np.asarray(bars.returns)), np.asarray(like.returns)) + 0.01)
+    size = np.log(seen(np.abs(present(bars.returns)), np.asarray(like.returns)) + 0.01)
     volume = 0 * size if bars.volumes is None else seen(np.asarray(bars.volumes), np.asarray(like.volumes))
     return np.stack([size, volume])
 
@@ -70,4 +71,4 @@ def with_levels(levels: Levels, outlook: Outlook, noise: Noise) -> Outlook:
     added = levels.shift[..., None] + jnp.tensordot(levels.own, draws[:, 1:], 1)
     added += jnp.tensordot(levels.market, draws[:, :1], 1)
     volume = None if outlook.level is None else outlook.level + added[1]
-    return outlook._replace(size=outlook.size + added[0], level=volume)
+    return outlook._replace(size=present(outlook.size) + added[0], level=volume)

@@ -23,6 +23,7 @@ from jaxsynth.models.wavelet_gan.networks import Discriminator, Estimate, Genera
 from jaxsynth.models.wavelet_gan.targets import detrended, huber, reweighted, scale_factor
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout, Metrics, Trained, choice
+from jaxsynth.records import present
 
 _RATES = ("detrend", "encoder", "prediction", "trend", "spread", "discriminator")
 _PUBLISHED = {
@@ -206,7 +207,8 @@ class WaveletGAN(Trained):
         starts, assets = rows.T
         times = starts[:, None] + jnp.arange(-self.candles, self.horizon)
         return Batch(
-            data.real.series.returns[times, assets[:, None]], data.sizes[assets, starts // self.forecaster.patch]
+            present(data.real.series.returns)[times, assets[:, None]],
+            data.sizes[assets, starts // self.forecaster.patch],
         )
 
     def batch(self, key: PRNGKeyArray, data: Data) -> Batch:
@@ -330,7 +332,8 @@ class WaveletGAN(Trained):
 
         def some(inputs: tuple[Array, PRNGKeyArray]) -> Any:
             starts, keys = inputs[0], jax.random.split(inputs[1], draws + 1)
-            candles = jnp.nan_to_num(real.take(starts - self.candles, self.candles).series.returns).transpose(1, 2, 0)
+            past = real.take(starts - self.candles, self.candles).series.paths_last()
+            candles = jnp.nan_to_num(present(past.returns))
             carry = self._carry(candles, jax.tree.map(lambda x: x[..., starts // self.forecaster.patch], memory))
             estimate, spread, outlook = self._think(
                 params, carry, Noise.drawn(keys[0], len(starts)), real.slots[starts]
@@ -355,8 +358,9 @@ class WaveletGAN(Trained):
         blur = noise.normals(3, (self.window, self.layout.assets))[0]
         x, previous, blur = (z.reshape(len(z), -1) for z in (carry.candles, carry.previous, blur))
         estimate = self._estimate(params.generator, x, previous, blur, False)[0]
-        spread = self._spread(params.generator["params"], estimate, x, outlook.size.ravel())
-        estimate, spread = jax.tree.map(lambda z: z.reshape(*z.shape[:-1], *outlook.size.shape), (estimate, spread))
+        sizes = present(outlook.size)
+        spread = self._spread(params.generator["params"], estimate, x, sizes.ravel())
+        estimate, spread = jax.tree.map(lambda z: z.reshape(*z.shape[:-1], *sizes.shape), (estimate, spread))
         return estimate, spread, outlook
 
     def _bars(self, params: Params, estimate: Estimate, spread: head.Spread, outlook: Outlook, noise: Noise) -> Block:
@@ -365,16 +369,18 @@ class WaveletGAN(Trained):
         left = head.drawn_returns(params.joint, spread, noise)
         volumes = head.drawn_volumes(params.joint, left, noise)
         point = estimate.whole[-self.horizon :] * estimate.scale - params.drift[:, None]
-        returns = left * jnp.exp(outlook.size) if self.scored else point
+        returns = left * jnp.exp(present(outlook.size)) if self.scored else point
         return Block(returns, None if volumes is None or outlook.level is None else volumes + outlook.level)
 
     def start(self, params: Params, history: Window) -> Carry:
-        return self._carry(jnp.nan_to_num(history.series.returns[-self.candles :]), self.forecaster.start(history))
+        return self._carry(
+            jnp.nan_to_num(present(history.series.returns)[-self.candles :]), self.forecaster.start(history)
+        )
 
     def advance(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
         estimate, spread, outlook = self._think(params, carry, noise, clock[0])
         bars = self._bars(params, estimate, spread, outlook, noise)
-        candles = jnp.concatenate([carry.candles, bars.returns])[-self.candles :]
+        candles = jnp.concatenate([carry.candles, present(bars.returns)])[-self.candles :]
         carry = self._carry(candles, self.forecaster.along(carry.memory, bars)[0])
         return carry if self.scored else carry._replace(previous=estimate.detrended * estimate.scale), bars
 

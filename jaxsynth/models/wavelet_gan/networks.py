@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxsynth.models.nn.convolution import Convolution, Image
+from jaxsynth.models.nn.convolution import Convolution, Image, NewImage
 from jaxsynth.models.wavelet_gan.targets import images, scale_factor
 
 _ALONG_TIME, _OVER_BOTH = (1, 9), (3, 9)
@@ -32,7 +32,7 @@ class Encoder(nn.Module):
     groups: int = 1
 
     @nn.compact
-    def __call__(self, x: Image) -> Image:
+    def __call__(self, x: Image) -> NewImage:
         for width in self.widths:
             x = jnp.tanh(Convolution(width, self.size, min(self.size[0], 2), self.groups)(x))
             x = BatchNorm()(jnp.tanh(Convolution(width, self.size, 1, self.groups)(x)))
@@ -46,7 +46,7 @@ class Decoder(nn.Module):
     size: tuple[int, int]
 
     @nn.compact
-    def __call__(self, x: Image) -> Image:
+    def __call__(self, x: Image) -> NewImage:
         for width in self.widths:
             x = BatchNorm()(jnp.tanh(Convolution(width, self.size)(x)))
         return x
@@ -64,7 +64,7 @@ class Estimate(NamedTuple):
     """The prediction layer's last features."""
 
 
-def subsample(x: Float[Array, "time batch"], window: int, stride: int) -> Float[Array, "window time batch"]:
+def subsample(x: Float[Array, "candle batch"], window: int, stride: int) -> Float[Array, "window time batch"]:
     return jnp.stack([x[start : start + window] for start in range(0, len(x) - window + 1, stride)])
 
 

@@ -28,7 +28,7 @@ def reweighted(x: Windows) -> Windows:
 
 
 @cache
-def _matrices(bars: int) -> tuple[Float[np.ndarray, "2*scale*time time"], Float[np.ndarray, "time time"]]:
+def _matrices(bars: int) -> tuple[Float[np.ndarray, "two_by_scale_by_time time"], Float[np.ndarray, "time time"]]:
     """The periodic Morse transform, real parts first; and that followed by its lossy inverse."""
     with jax.ensure_compile_time_eval():
         transform = cwt(np.eye(bars, dtype=np.float32), axis=0, boundary="periodic")[0]
@@ -36,7 +36,7 @@ def _matrices(bars: int) -> tuple[Float[np.ndarray, "2*scale*time time"], Float[
     return np.stack([np.real(np.asarray(transform)), np.imag(np.asarray(transform))]).reshape(-1, bars), there_and_back
 
 
-def images(windows: Float[Array, "window time batch"]) -> Float[Array, "2*window scale time batch"]:
+def images(windows: Float[Array, "window time batch"]) -> Float[Array, "two_by_window scale time batch"]:
     """Each window's transform: its real part, then its imaginary part."""
     return jnp.matmul(_matrices(windows.shape[1])[0], windows).reshape(2 * len(windows), -1, *windows.shape[1:])
 

@@ -1,0 +1,178 @@
+"""Model files: old ones keep opening, and one that does not fit is refused at load with the cause."""
+
+import errno
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsynth as js
+from jaxsynth.errors import ModelFileError
+from jaxsynth.market.features import Block
+from jaxsynth.models import Method, register
+from jaxsynth.models.comets_sv import generator
+from jaxsynth.models.comets_sv.method import _coefficients
+from tests.conftest import MODELS, SAVED, fitted, python
+
+FIXTURES = Path(__file__).parent / "fixtures"
+VALUES = json.loads((FIXTURES / "format1-values.json").read_text())
+
+
+def test_damaged_foreign_and_newer_models(tmp_path):
+    good = tmp_path / "good.model"
+    fitted("gbm").save(good)
+    with pytest.raises(FileExistsError):
+        fitted("gbm").save(good)
+    data, arrays = good.read_bytes(), dict(np.load(good))
+    for index, content in enumerate([b"", b"hello", data[: len(data) // 2], data[:2000] + bytes(2000) + data[4000:]]):
+        (tmp_path / f"{index}.model").write_bytes(content)
+        with pytest.raises(ModelFileError, match="not a jaxsynth model, or is damaged"):
+            js.load(tmp_path / f"{index}.model")
+    header = {**json.loads(arrays["header"].tobytes()), "format": 99}
+    np.savez(tmp_path / "newer.npz", **{**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    with pytest.raises(ModelFileError, match=r"format 99.*upgrade"):
+        js.load(tmp_path / "newer.npz")
+
+
+def test_a_full_disk_or_a_kill_while_saving_leaves_the_previous_model(tmp_path, monkeypatch):
+    path = tmp_path / "a.model"
+    fitted("gbm").save(path)
+    before = path.read_bytes()
+    code = "import os, sys, jaxsynth as js; os.fsync = lambda _: os.kill(os.getpid(), 9);"
+    code += "js.load(sys.argv[1]).save(sys.argv[2], overwrite=True)"
+    process = python("-c", code, FIXTURES / "format1-garch.model", path)
+    process.communicate(timeout=120)
+    assert process.returncode == -9 and path.read_bytes() == before
+
+    def full(file, **arrays):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    for target in (path, tmp_path / "new.model"):
+        with pytest.raises(OSError, match="No space"):
+            fitted("gbm").save(target, overwrite=True)
+    assert path.read_bytes() == before and [f for f in tmp_path.iterdir() if f.name[0] != "."] == [path]
+
+
+def test_loading_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    fitted("gbm").save(tmp_path / "good.model")
+    np.savez(tmp_path / "trap.npz", **{**np.load(tmp_path / "good.model"), "prices": np.array([Trap()])})
+    with pytest.raises(ModelFileError):
+        js.load(tmp_path / "trap.npz")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_format_1_keeps_opening(name):
+    """The fixtures were fitted to a simulated market; `comets` is without its large critic.
+
+    Never make them again: add new ones beside them.
+    """
+    paths = js.load(FIXTURES / f"format1-{name}.model").sample(2, steps=30, precision="float32")
+    want = json.loads((FIXTURES / "format1.json").read_text())[name]
+    np.testing.assert_allclose(paths.prices[:, -1], want["prices"], rtol=1e-4)
+    if "volumes" in want:
+        np.testing.assert_allclose(paths.volumes[:, -1], want["volumes"], rtol=1e-2)
+    assert str(paths.times[-1]) == want["time"]
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_format_1_models_of_plain_values_keep_opening(name, tmp_path):
+    """Those with a forecast also read made-up returns, and so made slightly different paths from the same noise."""
+    js.load(FIXTURES / f"format1-values-{name}.model").save(tmp_path / "again.model")
+    made, want = js.load(tmp_path / "again.model").sample(2000, steps=12).prices, VALUES[name]
+    close = {"atol": 2e-4 if name in ("gbm", "garch", "bootstrap", "comets") else 0.05 * np.max(want["spread"])}
+    np.testing.assert_allclose(made[:2, -1], want["last"], **close)
+    np.testing.assert_allclose(made[:, [0, -1]].mean(0, float), want["mean"], **close)
+    np.testing.assert_allclose(made[:, [0, -1]].std(0, float), want["spread"], **close)
+
+
+def cut(name):
+    def change(header, arrays):
+        arrays[name] = arrays[name][..., :1]
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("comets-sv", lambda header, _: header["options"].pop("patch"), "lacks the option patch"),
+        ("comets-sv", lambda header, _: header["options"].update(colour=1), "has the option colour"),
+        ("comets-sv", lambda header, _: header["options"].update(patch=8), 'parameter "first"'),
+        ("comets-sv", lambda header, _: header.update(revision=99), "revision 99 of comets-sv"),
+        ("comets-sv", cut("params:measured:level_spread"), r"params.measured.level_spread is float32\[1\]"),
+        ("comets-sv", cut("params:forecast:params:signal"), 'parameter "signal"'),
+        ("comets-sv", cut("params:critic:params:correlation"), 'parameter "correlation"'),
+        ("gbm", cut("scaling:volumes:centre"), "scaling.volumes.centre"),
+        ("gbm", cut("overnight:mixing"), "overnight.mixing"),
+        ("gbm", cut("historical_drift"), "1 drifts for 4 symbols"),
+        ("gbm", lambda _, arrays: arrays.pop("params:volumes"), "does not fit"),
+        ("garch", lambda _, arrays: arrays.pop("params:variance:beta"), "params.variance lacks beta"),
+        ("garch", lambda _, arrays: arrays.update({"params:gamma": np.ones(4)}), "no place for gamma"),
+        ("difftime-guided", cut("params:guide:scaling:returns:size"), "guide.scaling.returns.size"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused_at_load(name, change, message, tmp_path):
+    arrays = dict(np.load(SAVED / f"{name}.model"))
+    header = json.loads(arrays["header"].tobytes())
+    change(header, arrays)
+    np.savez(tmp_path / "a.npz", **{**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    with pytest.raises(ModelFileError, match=message):
+        js.load(tmp_path / "a.npz")
+
+
+def test_a_changed_constant_is_found_at_load(monkeypatch):
+    monkeypatch.setattr(generator, "HIDDEN", 128)
+    _coefficients.clear_cache()
+    with pytest.raises(ModelFileError, match="does not fit this version's comets-sv"):
+        js.load(SAVED / "comets-sv.model")
+
+
+def test_your_own_model_can_change_form(market, tmp_path):
+    @dataclass(frozen=True)
+    class First(Method):
+        name, block = "steady", 4
+
+        def prepare(self, real):
+            return {"step": jnp.float32(0.5)}
+
+        def start(self, params, history):
+            return ()
+
+        def move(self, params):
+            return params["step"]
+
+        def advance(self, params, carry, noise, clock):
+            return carry, Block(jnp.full((4, self.layout.assets, len(noise.ids)), self.move(params)), None)
+
+    @dataclass(frozen=True)
+    class Unprepared(First):
+        factor: float = 3.0
+
+        def move(self, params):
+            return self.factor * params["half"]
+
+    @dataclass(frozen=True)
+    class Second(Unprepared):
+        revision = 2
+
+        @classmethod
+        def upgrade(cls, saved):
+            return saved._replace(options={"factor": 2.0}, params={"half": saved.params["step"] / 2})
+
+    model = js.fit(market.prices, register(First).name)
+    model.save(tmp_path / "a.model")
+    register(Unprepared)
+    with pytest.raises(ModelFileError, match="lacks the option factor"):
+        js.load(tmp_path / "a.model")
+    register(Second)
+    np.testing.assert_allclose(js.load(tmp_path / "a.model").sample(1, steps=8).prices, model.sample(1, steps=8).prices)
