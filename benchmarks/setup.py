@@ -85,7 +85,7 @@ def training_run(fitted, data, count):
     """A fresh training state, and a function that makes so many steps from it and waits for them."""
     key, prepared = jax.random.key(0), fitted.method.prepare(features(fitted, data))
     mesh = hardware.local_mesh()
-    init, steps, _ = programs(replace(fitted.method, shares=mesh.size), mesh)
+    init, steps, _ = programs(replace(fitted.method, batch_parts=mesh.size), mesh)
     run = init(key, prepared)
     return run.state, lambda: jax.block_until_ready(steps(run.state, run.totals, prepared, key, 0, count))
 

@@ -20,7 +20,7 @@ from jaxsynth.noise import Noise
 
 Metrics = dict[str, Float[Array, ""]]
 
-_SET_BY_ENGINE = ("layout", "backend", "shares")
+_SET_BY_ENGINE = ("layout", "backend", "batch_parts")
 
 
 class Layout(NamedTuple):
@@ -122,7 +122,7 @@ class Method(ABC):
     name: ClassVar[str]
     revision: ClassVar[int] = 1
     """Raise it whenever the options or the parameters change form, and add the step to `upgrade`."""
-    record: ClassVar[type | None] = None
+    params_record: ClassVar[type | None] = None
     """The NamedTuple of the parameters, whose annotations are checked at load. With None, they are plain dicts."""
     takes_values: ClassVar[bool] = False
     """Whether it knows the `values` channel. If not, it gets and gives plain values in the place of returns."""
@@ -191,7 +191,11 @@ class Method(ABC):
 
     def restored(self, params: dict[str, Any]) -> PyTree:
         """The parameters, from their saved form."""
-        return params if self.record is None else records.restored(self.record, params, self.layout.sizes, "params")
+        return (
+            params
+            if self.params_record is None
+            else records.restored(self.params_record, params, self.layout.sizes, "params")
+        )
 
     @property
     @abstractmethod
@@ -218,7 +222,7 @@ class Method(ABC):
         return 1
 
     @property
-    def precision(self) -> str | None:
+    def matmul_precision(self) -> str | None:
         """That of this backend's matrix products, unless one asks for its own."""
         return {"float32": "highest", "tensorfloat32": "tensorfloat32"}.get(self.backend)
 
@@ -313,7 +317,7 @@ class Trained(Method):
     """Whether `prepare` takes a second market, and the model makes no volumes."""
 
     steps: int = 1000
-    shares: int = field(default=1, kw_only=True)
+    batch_parts: int = field(default=1, kw_only=True)
     """The devices among which the engine splits each array of a batch, by its first axis. It is not an option."""
 
     @abstractmethod
@@ -334,7 +338,7 @@ class Trained(Method):
 
     @abstractmethod
     def finish(self, state: PyTree, data: PyTree, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
-        """The parameters to save: a `record`, or nested dicts of arrays."""
+        """The parameters to save: a `params_record`, or nested dicts of arrays."""
 
 
 @dataclass(frozen=True)

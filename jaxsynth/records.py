@@ -45,19 +45,18 @@ def restored(record: Any, tree: Any, sizes: dict[str, int], place: str) -> Any:
     if unknown := [name for name in tree if name not in record._fields]:
         raise ModelFileError(f"{place} has no place for {listing(unknown)}.")
 
-    def field(name: str, hint: Any) -> Any:
-        kind, value = choices(hint)[0], tree.get(name)
-        if value is None:
-            if NoneType not in choices(hint):
-                raise ModelFileError(f"{place} lacks {name}.")
-        elif is_record(kind):
-            return restored(kind, value, sizes, f"{place}.{name}")
-        elif isinstance(kind, type) and issubclass(kind, AbstractArray) and not isinstance(value, kind):
-            found = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", value)
-            raise ModelFileError(f"{place}.{name} is {found}, which is not {kind.__name__} with {sizes}.")
-        return value
-
+    parts = {name: tree.get(name) for name in record._fields}
     with jaxtyped("context"):
         known: Any = Shaped[np.ndarray, " ".join(sizes)]
         isinstance(np.broadcast_to(0, tuple(sizes.values())), known)  # A check binds the names.
-        return record(**{name: field(name, hint) for name, hint in get_type_hints(record).items()})
+        for name, hint in get_type_hints(record).items():
+            kind, value = choices(hint)[0], parts[name]
+            if value is None:
+                if NoneType not in choices(hint):
+                    raise ModelFileError(f"{place} lacks {name}.")
+            elif is_record(kind):
+                parts[name] = restored(kind, value, sizes, f"{place}.{name}")
+            elif isinstance(kind, type) and issubclass(kind, AbstractArray) and not isinstance(value, kind):
+                found = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", value)
+                raise ModelFileError(f"{place}.{name} is {found}, which is not {kind.__name__} with {sizes}.")
+    return record(**parts)

@@ -5,6 +5,7 @@ from functools import cache, wraps
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
+from jax.extend.core import Var
 from jaxtyping import AbstractArray
 
 
@@ -16,7 +17,7 @@ def _of_any_library(hint):
 
 def _fits(value, hint):
     options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    if value is None and NoneType in options:
+    if (value is None and NoneType in options) or isinstance(value, Var):  # A traced program's names fill pytrees too.
         return True
     if get_origin(hint) is tuple and Ellipsis not in get_args(hint) and isinstance(value, tuple):
         return all(map(_fits, value, get_args(hint)))
@@ -31,15 +32,6 @@ def checked(function):
 
     def check(name, value, hint):
         if not _fits(value, hint):
-            import os
-
-            if "SHAPELOG" in os.environ:
-                open(os.environ["SHAPELOG"], "a").write(
-                    f"{function.__module__}.{function.__qualname__} {name} {getattr(value, 'dtype', type(value))}{getattr(value, 'shape', '')} {hint}\n".replace(
-                        "jaxtyping.", ""
-                    )
-                )
-                return  # TEMP
             raise TypeError(f"{name} is not {hint}")
 
     @wraps(function)

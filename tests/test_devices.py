@@ -76,7 +76,7 @@ from tests.conftest import fitted, small_market
 model = fitted("comets-sv")
 data, key = model.method.prepare(features(model, small_market())), jax.random.key(0)
 for size in map(int, sys.argv[1:]):
-    init, steps, _ = programs(replace(model.method, batch_size=size, shares=8), local_mesh())
+    init, steps, _ = programs(replace(model.method, batch_size=size, batch_parts=8), local_mesh())
     run = jax.eval_shape(init, key, data)
     print(steps.lower(run.state, run.totals, data, key, 0, 1).compile().as_text(), "NEXT")
 """

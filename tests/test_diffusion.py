@@ -156,6 +156,7 @@ def test_the_published_critic_guides_in_the_noisy_form(market, tmp_path):
     assert 0.5 < np.corrcoef(got, unguided)[0, 1] < 0.9999
 
 
+@pytest.mark.slow
 def test_the_critic_judges_alike_from_a_carry_and_from_a_past(market):
     from benchmarks.setup import features
 

@@ -104,7 +104,8 @@ def test_windows_of_a_moving_average_match_a_plain_loop(seed):
         x = 2.0
         for rate, push in zip(rates[shift : shift + 10], pushes[shift : shift + 10], strict=True):
             x = (1 - rate) * x + push
-        np.testing.assert_allclose(got[shift], x, rtol=1e-5)
+        alone = over_windows(lambda row: Step(*row), (rates, pushes), np.array([shift]))(2.0)
+        np.testing.assert_allclose([got[shift], alone[0]], [x, x], rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", each(["comets-sv", "garch", "comets", "difftime"]))

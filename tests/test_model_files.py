@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from jaxsynth.market.features import Block
 from jaxsynth.models import Method, register
 from jaxsynth.models.comets_sv import generator
 from jaxsynth.models.comets_sv.method import _coefficients
-from tests.conftest import MODELS, SAVED, fitted, python
+from tests.conftest import MODELS, SAVED, fitted, python, with_params
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VALUES = json.loads((FIXTURES / "format1-values.json").read_text())
@@ -84,15 +85,36 @@ def test_format_1_keeps_opening(name):
     assert str(paths.times[-1]) == want["time"]
 
 
-@pytest.mark.parametrize("name", VALUES)
-def test_format_1_models_of_plain_values_keep_opening(name, tmp_path):
-    """Those with a forecast also read made-up returns, and so made slightly different paths from the same noise."""
-    js.load(FIXTURES / f"format1-values-{name}.model").save(tmp_path / "again.model")
-    made, want = js.load(tmp_path / "again.model").sample(2000, steps=12).prices, VALUES[name]
-    close = {"atol": 2e-4 if name in ("gbm", "garch", "bootstrap", "comets") else 0.05 * np.max(want["spread"])}
-    np.testing.assert_allclose(made[:2, -1], want["last"], **close)
-    np.testing.assert_allclose(made[:, [0, -1]].mean(0, float), want["mean"], **close)
-    np.testing.assert_allclose(made[:, [0, -1]].std(0, float), want["spread"], **close)
+def of_values(name, tmp_path):
+    js.load(FIXTURES / f"format1-values-{name}.model").save(tmp_path / name)
+    return js.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["gbm", "garch", "bootstrap", "comets"])
+def test_format_1_models_of_plain_values_make_the_same_paths(name, tmp_path):
+    made = of_values(name, tmp_path).sample(2, steps=12).prices
+    np.testing.assert_allclose(made[:, -1], VALUES[name]["last"], atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["comets-sv", "difftime"])
+def test_format_1_forecasts_of_plain_values_lose_only_their_made_up_signals(name, tmp_path):
+    """Those signals were noise, so a path moves by a small part of the spread, and the spread stays."""
+    made, want = of_values(name, tmp_path).sample(2000, steps=12).prices[:, [0, -1]], VALUES[name]
+    print(name, made.mean(0), made.std(0), want)
+    np.testing.assert_allclose(made[:2, -1], want["last"], atol=0.2 * np.max(want["spread"]))
+    np.testing.assert_allclose(made.mean(0, float), want["mean"], atol=0.2 * np.max(want["spread"]))
+    np.testing.assert_allclose(made.std(0, float), want["spread"], rtol=0.05)
+
+
+@pytest.mark.slow
+def test_a_format_1_guide_of_plain_values_is_upgraded_with_its_diffusion(tmp_path):
+    guided, plain, gan = (of_values(name, tmp_path) for name in ("difftime-guided", "difftime", "comets-sv"))
+    guide = guided.weights.params.guide
+    chex.assert_trees_all_equal(guide.gan, gan.method.for_judging(gan.weights.params))
+    models = guided, with_params(guided, guide=guide._replace(weight=jnp.float32(0))), plain
+    pushed, unpushed, want = (model.sample(8, steps=12).prices for model in models)
+    np.testing.assert_allclose(unpushed, want, atol=1e-3)
+    assert guided.guidance.weight == 0.05 and 1e-3 < np.abs(pushed - want).mean() < 2
 
 
 def cut(name):
@@ -107,7 +129,7 @@ def cut(name):
     [
         ("comets-sv", lambda header, _: header["options"].pop("patch"), "lacks the option patch"),
         ("comets-sv", lambda header, _: header["options"].update(colour=1), "has the option colour"),
-        ("comets-sv", lambda header, _: header["options"].update(patch=8), 'parameter "first"'),
+        ("comets-sv", lambda header, _: header["options"].update(patch=8), "does not fit this version"),
         ("comets-sv", lambda header, _: header.update(revision=99), "revision 99 of comets-sv"),
         ("comets-sv", cut("params:measured:level_spread"), r"params.measured.level_spread is float32\[1\]"),
         ("comets-sv", cut("params:forecast:params:signal"), 'parameter "signal"'),

@@ -100,7 +100,7 @@ def test_sixteen_bit_products_are_close_to_float32(monkeypatch):
     assert 0 < np.linalg.norm(fast - exact) / np.linalg.norm(exact) < 0.02
 
 
-@pytest.mark.parametrize("name", GANS)
+@pytest.mark.parametrize("name", each(GANS))
 def test_critics_are_differentiable_and_alpha_weighs_the_correlation_head(name, market):
     model = with_critic(name)
     window = features(model, market).take(jnp.array([200, 900]), 88)
@@ -118,6 +118,7 @@ def test_critics_are_differentiable_and_alpha_weighs_the_correlation_head(name, 
     assert np.isfinite(gradient.returns).all() and np.abs(gradient.returns).max() > 0
 
 
+@pytest.mark.slow
 def test_the_published_critic_is_spectrally_normalised(market):
     model = with_critic("comets")
     window = features(model, market).take(jnp.array([200]), 88)

@@ -12,6 +12,7 @@ from tests.conftest import fitted
 from tests.test_kernels import advance_inputs, lively
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,9 @@ def test_the_transfer_matches(name):
     losses = transfer.objective(
         lambda y: Autoencoder().apply({"params": network}, y, method="encode"), content, style, method.beta, 0
     )
-    want = transfer.optimise(losses, start, False, method.transfer_steps, method.transfer_rate, method.momentum)
+    want = transfer.optimise(
+        losses, start, np.zeros((method.window, 1), bool), method.transfer_steps, method.transfer_rate, method.momentum
+    )
     assert (losses(want) < 0.7 * losses(start)).all()
     for layout in style_transfer.LAYOUTS:
         got = style_transfer.Transfer(method, network, "cpu", layout, False)(

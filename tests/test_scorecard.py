@@ -108,6 +108,7 @@ def test_only_copies_fail_the_copying_gate():
     assert card.verdict("copied")[0].startswith("copied fails")
 
 
+@pytest.mark.slow
 def test_comets_sv_beats_the_baselines_on_a_market_with_memory():
     later = js.simulated_market(4, days=60, bars_per_day=130)
     train, test = later.split(0.67)
@@ -148,6 +149,7 @@ def test_the_benchmark_data_has_its_stated_moments():
     assert 0.5 <= sines(1000, 24).min() < sines(1000, 24).max() <= 1
 
 
+@pytest.mark.slow
 def test_timegan_s_scores_tell_fakes_from_the_real_thing():
     real, same, other = (gaussian(2000, 0.5, sigma, length=12, seed=i) for i, sigma in enumerate((0.8, 0.8, 0.8)))
     options = {"steps": 1000, "repeats": 3, "units": 4}

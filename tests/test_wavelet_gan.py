@@ -66,6 +66,7 @@ def test_the_spread_follows_current_volatility(market):
     assert 1.8 < stormy.returns[:, 1:].std() / calm.returns[:, 1:].std() < 3.3
 
 
+@pytest.mark.slow
 def test_white_noise_cannot_be_forecast_and_the_published_losses_train():
     train, test = stress(30_000).split(0.5)
     options = {"window": 56, "windows": 1, "width": 4, "batch_size": 8, "steps": 300, "losses": "published"}

@@ -25,6 +25,7 @@ def progress_bar(task: str, total: int, show: bool, done: int = 0) -> Iterator[B
         return
     columns = [TextColumn("{task.description}"), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()]
     columns += [TextColumn("left"), TimeRemainingColumn()]
-    with Progress(*columns, console=Console(stderr=True), speed_estimate_period=300) as shown:
+    # What the caller prints meanwhile must still go to its own standard output.
+    with Progress(*columns, console=Console(stderr=True), speed_estimate_period=300, redirect_stdout=False) as shown:
         row = shown.add_task(f"{task} on {hardware.describe()}", total=total, completed=done)
         yield Bar(lambda count: shown.advance(row, count), lambda count: shown.update(row, completed=count))

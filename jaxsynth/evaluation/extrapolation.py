@@ -25,7 +25,7 @@ _PENALTIES = 10.0 ** np.arange(-3, 4)
 _TRAILING = (15, 30, 60, 120, 240, 480, 1440)
 
 
-def _examples(returns: Float[np.ndarray, "time asset"], starts: np.ndarray, before: int, after: int) -> Examples:
+def _examples(returns: Float[np.ndarray, "bar asset"], starts: np.ndarray, before: int, after: int) -> Examples:
     """Each asset's bars around each start, asset by asset. Bars before the data are missing."""
     rows = starts + np.arange(-before, after)[:, None]
     return np.where(rows[..., None] >= 0, returns[np.maximum(rows, 0)], np.nan).swapaxes(1, 2).reshape(len(rows), -1)

@@ -119,7 +119,7 @@ class MoveScale(NamedTuple):
         return jnp.where(jnp.abs(returns) < self.still[:, None], 0, returns)
 
     def converted(self, features: Float[Array, "time asset path"], clock: Clock, other: "MoveScale") -> Array:
-        return features * (self.size / other.size)[clock].swapaxes(1, 2)
+        return _where_seen(features, lambda x: x * (self.size / other.size)[clock].swapaxes(1, 2))
 
 
 class LevelScale(NamedTuple):
@@ -151,8 +151,9 @@ class LevelScale(NamedTuple):
         shift = self.centre - other.centre
         if self.unit is not None and other.unit is not None:  # Exact for one unit, and else for large volumes.
             shift += jnp.log(self.unit / other.unit)
-        levels = features * self.spread[:, None] + shift[clock].swapaxes(1, 2)
-        return levels / jnp.where(other.spread > 0, other.spread, jnp.inf)[:, None]
+        varies = other.spread > 0
+        unit = (varies / jnp.where(varies, other.spread, 1))[:, None]
+        return _where_seen(features, lambda x: (x * self.spread[:, None] + shift[clock].swapaxes(1, 2)) * unit)
 
 
 class Scaling(NamedTuple):
@@ -184,23 +185,23 @@ def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bo
     "standard" gives both a standard deviation of 1. "range" does so for returns, and maps levels to [-1, 1].
     """
     (returns, volumes, values), slots = jax.tree.map(np.asarray, real)
+    flat = np.ones((bars_per_day, 1))
 
     def of_moves(sizes: Float[np.ndarray, "time asset"]) -> MoveScale:
-        size = _volatility_profile(sizes, slots) if transform == "seasonal" else _mean(sizes**2) ** 0.5
+        size = _volatility_profile(sizes, slots) if transform == "seasonal" else flat * _mean(sizes**2) ** 0.5
         still: Any = np.array([_half_tick(column) if ticks else 0.0 for column in sizes.T])
-        return MoveScale(size * np.ones((bars_per_day, 1)), still)
+        return MoveScale(size, still)
 
     def of_levels(levels: Float[np.ndarray, "time asset"], logarithm: bool) -> LevelScale:
         whole, unit = ~(levels % 1 > 0).any(0), None
         if logarithm:  # log1p treats one unit as small, which a whole Bitcoin is not.
             unit = np.where(whole, 1, 0.01 * np.exp(_mean(np.log(np.where(levels > 0, levels, np.nan)))))
             levels = np.log1p(levels / unit)
-        flat = np.ones((bars_per_day, 1))
         if transform == "range":
             low, high = (np.nan_to_num(extreme.reduce(levels)) for extreme in (np.fmin, np.fmax))
             centre, spread = flat * (high + low) / 2, (high - low) / 2
         else:
-            centre = flat * (_level_profile(levels, slots) if transform == "seasonal" else _mean(levels))
+            centre = _level_profile(levels, slots) if transform == "seasonal" else flat * _mean(levels)
             spread = np.sqrt(_mean((levels - centre[slots]) ** 2))
         return LevelScale(centre, np.where(spread > 1e-6 * np.abs(centre).max(0), spread, 0), whole, unit)  # type: ignore[arg-type]
 

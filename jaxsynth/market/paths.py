@@ -49,12 +49,15 @@ def every_field(bars: dict[str, Any]) -> dict[str, Any]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Path(BarFields[Array]):
-    """One path, or one stretch of it, as `Model.map` and `Model.scan` hand it to their function."""
+    """One path, or one stretch of it, as `Model.map` and `Model.scan` hand it to their function.
 
-    start_prices: Float[Array, " symbol"]
-    times: Int[Array, " time"]
+    From `functional` and the simulator, it is a batch of them.
+    """
+
+    start_prices: Float[Array, "*path symbol"]
+    times: Int[Array, "*path time"]
     """Minutes since 1970 on the timestamps' own clock, since JAX has no dates; row numbers if undated."""
-    slots: Int[Array, " time"]
+    slots: Int[Array, "*path time"]
     """Each bar's place in its trading day, from 0."""
     symbols: tuple[str, ...] = field(metadata={"static": True})
 

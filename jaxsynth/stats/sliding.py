@@ -22,6 +22,15 @@ class Step(NamedTuple):
         return Step(self.rate + later.rate * (1 - self.rate), later(self.push))
 
 
+def _all_as_one(steps: Step) -> Step:
+    """Steps along axis 0, joined in pairs until one is left. A GPU would make a launch for each turn of a scan."""
+    while len(steps.rate) > 1:
+        padded = (jnp.pad(x, [(0, len(x) % 2)] + [(0, 0)] * (x.ndim - 1)) for x in steps)
+        earlier, later = zip(*(x.reshape(-1, 2, *x.shape[1:]).swapaxes(0, 1) for x in padded), strict=True)
+        steps = Step(*earlier).then(Step(*later))
+    return steps
+
+
 def over_windows(step_of: Callable[[PyTree], Step], inputs: PyTree, shifts: Int[Array, " window"]) -> Step:
     """All the steps of each window as one, stacked on axis 0.
 
@@ -29,6 +38,10 @@ def over_windows(step_of: Callable[[PyTree], Step], inputs: PyTree, shifts: Int[
     beginning of the second, and two scans outwards from the middle serve every window.
     """
     half = len(jax.tree.leaves(inputs)[0]) // 2
+    if len(shifts) == 1:
+        return _all_as_one(
+            jax.vmap(step_of)(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, shifts[0], half), inputs))
+        )
     shapes = jax.eval_shape(lambda: step_of(jax.tree.map(lambda x: x[0], inputs)))
     nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 

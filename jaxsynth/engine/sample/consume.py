@@ -29,13 +29,33 @@ class Frame(NamedTuple):
     labels: dict[str, Int[Array, "time #path"]]
 
 
-def as_path(made: Made, frame: Frame, length: int, fields: tuple[str, ...], symbols: tuple[str, ...]) -> Path:
-    """The first `length` bars of a batch of paths on `PATH_AXIS`. What was not made is zeros, free while unread."""
+def of_each_path(
+    function: Callable,
+    length: int,
+    fields: tuple[str, ...],
+    symbols: tuple[str, ...],
+    made: Made,
+    frame: Frame,
+    *others: PyTree,
+) -> PyTree:
+    """`function(path, *others)` for the first `length` bars of each path, with the results path first.
+
+    What was not made is zeros, which cost nothing while they are not read.
+    """
     start_prices = frame.before.prices
     blank = jnp.zeros((length, *start_prices.shape), jnp.float32)
-    bars = every_field({name: made.get(name, blank)[:length] for name in fields})
-    labels = {name: jnp.broadcast_to(frame.labels.get(name, jnp.int32(0)), blank.shape[::2]) for name in LABELS}
-    return Path(**bars, **labels, start_prices=start_prices, symbols=symbols)
+    parts = every_field({name: made.get(name, blank)[:length] for name in fields})
+    parts |= {name: jnp.broadcast_to(frame.labels.get(name, jnp.int32(0)), blank.shape[::2]) for name in LABELS}
+
+    def of_one(parts: dict[str, Any], *others: PyTree) -> PyTree:
+        return function(Path(**parts, symbols=symbols), *others)
+
+    return jax.vmap(of_one, (PATH_AXIS, *[0] * len(others)))({**parts, "start_prices": start_prices}, *others)
+
+
+def as_paths(length: int, symbols: tuple[str, ...], made: Made, frame: Frame) -> Path:
+    """A batch, path first."""
+    return of_each_path(lambda path: path, length, tuple(made), symbols, made, frame)
 
 
 def paths_first(tree: PyTree) -> PyTree:
@@ -86,8 +106,7 @@ class Traced:
         return cls(fresh, lowered.out_info, lowered.as_text(), lowered.out_tree, reads, labels, fields, path.symbols)
 
     def __call__(self, length: int, made: Made, frame: Frame, *others: PyTree) -> PyTree:
-        path = as_path(made, frame, length, self.fields, self.symbols)
-        return jax.vmap(self.function, (PATH_AXIS, *[0] * len(others)))(path, *others)
+        return of_each_path(self.function, length, self.fields, self.symbols, made, frame, *others)
 
 
 def _place(length: int, buffers: Made, made: Made, at: Int[Array, ""]) -> Made:

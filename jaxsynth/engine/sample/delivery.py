@@ -42,7 +42,7 @@ class Stream:
 
         def make(at: int) -> Paths:
             own = rows[at : at + self.chunk]
-            return job.as_paths(job.collected(job.fitted.fields, own, size), own)
+            return job.labelled(job.collected(job.fitted.fields, own, size), own)
 
         for paths in hardware.in_order(make, range(0, len(rows), self.chunk), self.ahead):
             yield paths

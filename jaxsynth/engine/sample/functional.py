@@ -12,7 +12,7 @@ from jaxsynth import hardware
 from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample import rollout
 from jaxsynth.engine.sample.beginnings import traced_begin
-from jaxsynth.engine.sample.consume import Frame, as_path, paths_first
+from jaxsynth.engine.sample.consume import Frame, as_paths
 from jaxsynth.engine.sample.request import Request
 from jaxsynth.engine.stages.pipeline import Made, Schedule, State
 from jaxsynth.engine.stages.weights import Weights
@@ -36,12 +36,12 @@ def functional(fitted: Fitted, request: Request) -> Callable[..., Path]:
             later = noise.later(index * (length // method.block))
             return rollout.next_bars(method, fitted.fields, packed, state, later, schedule, terms)
 
-        with jax.default_matmul_precision(method.precision):
+        with jax.default_matmul_precision(method.matmul_precision):
             packed = jax.tree.map(jnp.asarray, weights._replace(params=method.pack(weights.params)))
         origins = jnp.asarray(request.origins_of(rows))
         first = rollout.first_state(method, traced_begin(method, packed, request.origins), origins)
         made = block_by_block(segment, first, schedule, length)[1]
         frame = Frame(first.ledger, labels)  # type: ignore[arg-type]
-        return paths_first(as_path(made, frame, steps, fitted.fields, tuple(fitted.symbols)))
+        return as_paths(steps, tuple(fitted.symbols), made, frame)
 
     return generate

@@ -92,7 +92,7 @@ class Job:
         hardware.each_chunk(collect, rows, size, devices.workers(True), done)
         return whole
 
-    def as_paths(self, made: dict[str, np.ndarray], rows: range) -> Paths:
+    def labelled(self, made: dict[str, np.ndarray], rows: range) -> Paths:
         """Label the bars of these rows."""
         request, numbers, prices = self.request, np.arange(rows.start, rows.stop), made["prices"]
         if not (prices.min() > (-np.inf if self.sampler.method.layout.values else 0) and prices.max() < np.inf):
@@ -112,13 +112,13 @@ class Job:
         """For a model's own calls, which make each chunk's whole paths, path first, in one program."""
         request = self.request
         size = self.chunk_size(request.total, path_bytes) // self.devices.mesh.size
-        return self.as_paths(self.gathered(make, self.example(request.steps).by_field(), size), range(request.total))
+        return self.labelled(self.gathered(make, self.example(request.steps).by_field(), size), range(request.total))
 
     def sampled(self) -> Paths:
         rows, fields = range(self.request.total), self.fitted.fields
         self.check_room(self.bytes_of(fields, self.request.steps), len(rows))
         with self.progress() as done:
-            return self.as_paths(self.collected(fields, rows, done=done), rows)
+            return self.labelled(self.collected(fields, rows, done=done), rows)
 
     def mapped(self, function: Callable[[Path], PyTree]) -> PyTree:
         """Whole paths through a function."""

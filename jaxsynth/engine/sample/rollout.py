@@ -59,7 +59,7 @@ def next_bars(
         state, made = run_stages(Given(method, weights, schedule, terms, shocks), state._replace(carry=carry), features)
         return state, {name: made[name] for name in fields}
 
-    with jax.default_matmul_precision(method.precision):
+    with jax.default_matmul_precision(method.matmul_precision):
         if weights.overnight is not None:
             of_segment = noise._replace(block=noise.block - noise.block % (bars // method.block))
             shocks = draw_nights(weights.overnight, of_segment, -(-bars // method.layout.bars_per_day))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from jaxsynth import hardware
 from jaxsynth.engine.sample import rollout
-from jaxsynth.engine.sample.consume import Frame, as_path, paths_first
+from jaxsynth.engine.sample.consume import Frame, as_paths
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.pilot import covariances
 from jaxsynth.engine.sample.plan import Plan
@@ -155,7 +155,7 @@ def _step(
     rows = markets.bar + jnp.arange(bars)
     made = {name: jnp.where(rows[:, None, None] < steps, x, jnp.nan) for name, x in made.items()}
     frame = Frame(markets.shown, {name: x[rows] for name, x in script.labels.items()})
-    path = paths_first(as_path(made, frame, bars, tuple(made), symbols))
+    path = as_paths(bars, symbols, made, frame)
     return Markets(markets.bar + bars, *held, jnp.bool(False), after.ledger, 0 * markets.pending, markets.noise), path
 
 
@@ -168,7 +168,7 @@ def _inject(
     if script.covariance is not None:
         moves = (betas(script.covariance, which).transpose(1, 2, 0) * sizes).sum(1)
     moves, slots = moves.at[which].set(sizes), _scheduled(script, markets.bar, 1).slots
-    with jax.default_matmul_precision(method.precision):
+    with jax.default_matmul_precision(method.matmul_precision):
         before, after = (
             state._replace(carry=reacted(method, script.weights, state.carry, moves[None], slots))
             for state in (markets.before, markets.after)

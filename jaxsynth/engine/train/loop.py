@@ -106,7 +106,7 @@ def train(
     """The parameters of the best validated state, and the training log."""
     mesh = hardware.local_mesh()
     everywhere = NamedSharding(mesh, P())
-    timeless = replace(method, steps=1, shares=mesh.size)
+    timeless = replace(method, steps=1, batch_parts=mesh.size)
     init, steps, validate = programs(timeless, mesh)
     init_key, train_key, validation_key, finish_key = jax.random.split(jax.random.key(seed), 4)
     data = jax.device_put(data, everywhere)

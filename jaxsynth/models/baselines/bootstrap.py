@@ -31,7 +31,7 @@ class Days(NamedTuple):
 class Bootstrap(Method):
     name = "bootstrap"
     revision = 2
-    record = Days
+    params_record = Days
     takes_values = True
 
     length: int = 30

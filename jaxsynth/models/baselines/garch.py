@@ -109,7 +109,7 @@ _USUAL = Expected(1.8, 0.0)  # type: ignore[arg-type]
 class Garch(Method):
     name = "garch"
     revision = 2
-    record = Params
+    params_record = Params
     takes_values = True
     path_axis = 1
 

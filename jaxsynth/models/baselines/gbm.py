@@ -32,7 +32,7 @@ class Mixings(NamedTuple):
 class GBM(Method):
     name = "gbm"
     revision = 2
-    record = Mixings
+    params_record = Mixings
     takes_values = True
 
     @classmethod

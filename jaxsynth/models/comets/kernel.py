@@ -50,7 +50,7 @@ class Group(NamedTuple):
 GROUPS = (Group((0, 1), 3, 3, 2), Group((2,), 2, 3, 1), Group((3,), 3, 2, 1), Group((4, 5, 6), 2, 3, 2))
 
 
-class Packed(NamedTuple):
+class Operands(NamedTuple):
     """One block's three sums, each as the weights of its current input, its delayed input and the extras."""
 
     first_now: Any
@@ -67,7 +67,7 @@ def fits(channels: int, past: int) -> bool:
     return channels <= CHANNELS and past >= 2 ** (_BLOCKS - 1)
 
 
-def pack(generator: PyTree) -> list[Packed]:
+def pack(generator: PyTree) -> list[Operands]:
     """From parameters widened to `CHANNELS`.
 
     Run this outside `jit`: arrays sliced inside it lose the alignment that the copy engine needs.
@@ -79,7 +79,7 @@ def pack(generator: PyTree) -> list[Packed]:
         extras[:, _ONE] = w["bias"]
         extras[0, 1 + index], extras[0, 0], extras[2, 0] = w["noise"]
         matrices = (*w["first"][::-1], extras[0], *w["second"][::-1], extras[1], w["skip"], extras[2])
-        packed.append(Packed(*(jnp.asarray(x, jnp.float16) for x in matrices)))
+        packed.append(Operands(*(jnp.asarray(x, jnp.float16) for x in matrices)))
     return packed
 
 
@@ -112,7 +112,7 @@ def workloads(steps: int, paths: int) -> list[Workload]:
 
 
 def _run_group(
-    group: Group, weights: Sequence[Packed], oldest: Int[Array, " 1"], x: Array, extras: Array, interpret: bool
+    group: Group, weights: Sequence[Operands], oldest: Int[Array, " 1"], x: Array, extras: Array, interpret: bool
 ) -> Array:
     """Time runs round `x` from its row `oldest`."""
     steps, paths, inputs = x.shape
@@ -195,7 +195,7 @@ def _run_group(
 
 
 def fused_blocks(
-    packed: Sequence[Packed],
+    packed: Sequence[Operands],
     oldest: Int[Array, " 1"],
     x: Float[Array, "time path 64"],
     z: Float[Array, "time path"],

@@ -80,7 +80,7 @@ class Comets(Adversarial):
 
     name = "comets"
     revision = 2
-    record = Params
+    params_record = Params
     takes_values = True
     contagion = False
     path_axis = 1

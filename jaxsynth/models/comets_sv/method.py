@@ -81,7 +81,7 @@ class CometsSV(Adversarial):
 
     name = "comets-sv"
     revision = 2
-    record = Params
+    params_record = Params
     takes_values = True
     ticks = True
 
@@ -117,7 +117,7 @@ class CometsSV(Adversarial):
         return self.patch
 
     @property
-    def precision(self) -> str:
+    def matmul_precision(self) -> str:
         """Only the network is ever rounded. A rollout would magnify a bias in the forecast."""
         return "highest"
 
@@ -193,14 +193,14 @@ class CometsSV(Adversarial):
 
     def _own_windows(self, parts: int) -> int:
         """Each device's windows, of one of so many parts of a batch. A batch that does not divide is rounded up."""
-        return -(-max(self.batch_size // parts, 1) // self.shares)
+        return -(-max(self.batch_size // parts, 1) // self.batch_parts)
 
     def batch(self, key: PRNGKeyArray, data: Data) -> Batch:
         """Windows are dealt out in turn, so that each device has its share of either half, and of the first quarter."""
-        dealt = np.arange(2 * self._own_windows(2) * self.shares, dtype=np.uint32).reshape(-1, self.shares).T
+        dealt = np.arange(2 * self._own_windows(2) * self.batch_parts, dtype=np.uint32).reshape(-1, self.batch_parts).T
         real = jax.vmap(partial(self._windows, data.residuals))(draw(key, data.starts.training, dealt.size)[dealt])
-        ids = (dealt[..., None] * self.span + np.arange(self.span, dtype=np.uint32)).reshape(self.shares, -1)
-        wanted = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.shares, *x.shape)), (data.target, data.noise))
+        ids = (dealt[..., None] * self.span + np.arange(self.span, dtype=np.uint32)).reshape(self.batch_parts, -1)
+        wanted = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.batch_parts, *x.shape)), (data.target, data.noise))
         return Batch(real, jnp.asarray(ids), *wanted)
 
     def _fake(self, generator: PyTree, measured: Measured, real: Residuals, noise: Noise) -> Block:
@@ -252,7 +252,7 @@ class CometsSV(Adversarial):
 
     def _pooled(self, own: PyTree) -> PyTree:
         """The mean over the devices' shares, as one exchange."""
-        if self.shares == 1:
+        if self.batch_parts == 1:
             return own
         flat, unflatten = ravel_pytree(own)
         return unflatten(lax.pmean(flat, "share"))

@@ -122,7 +122,7 @@ def _window(
         cost = penalty(method.window, bars(x), Frame(state.ledger, labels))
         return -strength * cost + (setting.guide(x) if setting.guide else 0)
 
-    with jax.default_matmul_precision(method.precision):
+    with jax.default_matmul_precision(method.matmul_precision):
         if weights.overnight and moves and volatility is not None and schedule.nights is not None:
             # An opening bar is a bar like the others, at the size of an overnight move.
             night = jax.vmap(lambda own: jnp.diag(overnight_covariance(weights.overnight, own)), 1, 1)(volatility)  # type: ignore[arg-type]

@@ -91,7 +91,7 @@ class DiffTime(Trained):
 
     name = "difftime"
     revision = 2
-    record = Params
+    params_record = Params
     takes_values = True
     ticks = True
     validate_every = 200

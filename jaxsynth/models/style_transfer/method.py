@@ -74,7 +74,7 @@ class StyleTransfer(Trained):
     """
 
     name = "style-transfer"
-    record = Params
+    params_record = Params
     path_axis = 1
     validate_every = 250
     takes_content = True

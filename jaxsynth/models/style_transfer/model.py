@@ -45,7 +45,7 @@ def _bars(
 def _autoencoded(
     method: StyleTransfer, steps: int, weights: Weights, noise: Noise, start: Float[Array, "1 path"]
 ) -> Made:
-    with jax.default_matmul_precision(method.precision):
+    with jax.default_matmul_precision(method.matmul_precision):
         made = method.content(weights.params, noise, -(-steps // 4) * 4 + method.window)
     scaling = weights.scaling._replace(returns=MoveScale(weights.params.size.reshape(1, 1), jnp.zeros(1)))
     returns, clock = (made / made.std(0))[_EDGE : _EDGE + steps], jnp.zeros((steps, 1), jnp.int32)
@@ -65,7 +65,7 @@ def _restyled(
         return method.restyle(weights.params, carry, standardised(inputs[1]), noise.later(inputs[0]))
 
     carry = method.for_paths(beginnings.carries, jnp.zeros(content.shape[2], int))
-    with jax.default_matmul_precision(method.precision):
+    with jax.default_matmul_precision(method.matmul_precision):
         made = lax.scan(step, carry, (jnp.arange(len(content)), content))[1]
     return _bars(method, weights, jnp.reshape(made.returns, (-1, content.shape[2]))[: len(clock)], clock, start)  # type: ignore[arg-type]
 

@@ -94,7 +94,7 @@ class WaveletGAN(Trained):
     """
 
     name = "wavelet-gan"
-    record = Params
+    params_record = Params
     ticks = True
 
     steps: int = 2000
