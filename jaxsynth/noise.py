@@ -90,29 +90,28 @@ class Noise(NamedTuple):
     def key(self, stream: int) -> Key:
         return self.seed[0] + np.uint32(stream), self.seed[1] + self.block
 
-    def _counters(self, count: int) -> list[Array]:
-        return jnp.broadcast_arrays(self.ids, jnp.arange(count, dtype=jnp.uint32)[:, None])
-
     def _words(self, stream: int, count: int) -> tuple[Array, Array]:
-        """Flat, because XLA vectorises a long loop on a CPU several times better than nested short ones."""
-        # Without the barrier, XLA computes the cipher again for every user of either word.
-        a, b = lax.optimization_barrier(threefry(self.key(stream), *self._counters(count)))
-        return a.ravel(), b.ravel()
+        counters = jnp.broadcast_arrays(self.ids, jnp.arange(count, dtype=jnp.uint32)[:, None])
+        return threefry(self.key(stream), *counters)
 
     def bits(self, stream: int, shape: Sequence[int]) -> tuple[Array, Array]:
         """Two arrays of random bits, of `shape` for each path. Paths are on the last axis."""
-        a, b = self._words(stream, prod(shape))
+        # Without the barrier, XLA computes the cipher again for every user of either word.
+        a, b = lax.optimization_barrier(self._words(stream, prod(shape)))
         return a.reshape(*shape, -1), b.reshape(*shape, -1)
 
     def normals(self, stream: int, shape: Sequence[int], dtype: Any = jnp.float32) -> tuple[Array, Array]:
         """Two arrays of standard normals, shaped as by `bits`. They are drawn in float32, and rounded to `dtype`."""
-
-        def in_one_loop(ids: Array, positions: Array) -> list[Array]:
-            return [z.ravel() for z in box_muller(*threefry(self.key(stream), ids, positions))]
-
-        def in_two_loops(*_: Array) -> list[Array]:
-            return list(box_muller(*lax.optimization_barrier(self._words(stream, prod(shape)))))
-
-        normals = lax.platform_dependent(*self._counters(prod(shape)), cpu=in_two_loops, default=in_one_loop)
+        normals = lax.platform_dependent(*self._words(stream, prod(shape)), cpu=_in_two_loops, default=_in_one_loop)
         a, b = lax.optimization_barrier([z.astype(dtype) for z in normals])
         return a.reshape(*shape, -1), b.reshape(*shape, -1)
+
+
+def _in_one_loop(*words: UInt32[Array, "position path"]) -> list[Float[Array, " flat"]]:
+    """An accelerator would pay for writing the cipher's words to memory."""
+    return [z.ravel() for z in box_muller(*words)]
+
+
+def _in_two_loops(*words: UInt32[Array, "position path"]) -> list[Float[Array, " flat"]]:
+    """A CPU vectorises one long flat loop several times better than nested short ones."""
+    return list(box_muller(*lax.optimization_barrier([x.ravel() for x in lax.optimization_barrier(words)])))

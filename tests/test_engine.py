@@ -53,16 +53,14 @@ def test_every_loop_has_a_known_length(name, dispatched):
 @pytest.mark.parametrize(("read", "stored"), [(lambda p: p.prices[-1], {"prices"}), (lambda p: p.start_prices, set())])
 def test_a_field_that_is_not_read_is_not_stored(read, stored, dispatched):
     fitted("gbm").map(read, 2, steps=800)
-    made = [results[1] for program, _, results in dispatched if program.function is sampler._next_bars]
+    made = [results[1] for program, _, results in dispatched if program is sampler.NEXT_BARS]
     assert [set(fields) for fields in made] == [stored] * 2
 
 
 def test_a_path_s_end_is_the_same_from_each_program_that_can_make_it(dispatched):
     model = fitted("comets-sv")
     few, many, longer = model.sample(2, steps=100), model.sample(1200, steps=100), model.sample(2, steps=400)
-    lengths = {
-        len(results[1]["prices"]) for program, _, results in dispatched if program.function is sampler._next_bars
-    }
+    lengths = {len(results[1]["prices"]) for program, _, results in dispatched if program is sampler.NEXT_BARS}
     assert lengths == {16, 112, 400}
     for other in (many, longer):
         np.testing.assert_array_equal(other.prices[:2, :100], few.prices)

@@ -114,6 +114,7 @@ def test_fused_models_match_their_flax_modules(name, monkeypatch):
         params, carry, noise, clock = advance_inputs(model, method, 5)
         if name == "comets":
             carry = carry.then(carry.bars[::-1][:24])
+        carry = method.react(params, carry, np.ones((3, 4, 1), "f"))
         return jax.tree.leaves(jax.jit(method.advance)(params, carry, noise, clock)[1])
 
     assert temporal.grid_of(temporal.GROUPS[0], 64, 64)[1] > 1

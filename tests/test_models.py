@@ -52,8 +52,8 @@ def test_a_patch_s_matrix_is_a_causal_convolution():
 
 def test_the_rollout_s_memory_is_the_history_s(market):
     rates = np.geomspace(1, 0.1, 7, dtype="f")
-    patches = cut(jax.tree.map(jnp.nan_to_num, features(fitted("comets-sv"), market).series), 16)
-    last, before = remember(patches, rates)
+    series = jax.tree.map(jnp.nan_to_num, features(fitted("comets-sv"), market).series)
+    patches, (last, before) = cut(series, 16), remember(series, 16, rates)
     stepped = update(*jax.tree.map(lambda x: x[..., -1:], (before, patches)), rates)
     for got, want in zip(stepped, last, strict=True):
         np.testing.assert_allclose(got[..., 0], want, atol=1e-5)

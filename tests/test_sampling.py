@@ -10,7 +10,7 @@ import pytest
 
 import jaxsynth as js
 from jaxsynth.engine.sample import sampler
-from jaxsynth.engine.sample.devices import Devices, Program, compiled
+from jaxsynth.engine.sample.devices import Devices, compiled
 from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Block
 from jaxsynth.models import Method, register
@@ -158,7 +158,7 @@ def test_new_counts_lengths_and_histories_do_not_recompile_the_network(market, m
     model = replace(fitted("comets-sv"))
     model.sample(3, days=1)
     monkeypatch.setattr(type(model.method), "advance", None)
-    program = compiled(Program(sampler._next_bars, 3), jax.local_devices()[0])
+    program = compiled(sampler.NEXT_BARS, jax.local_devices()[0])
     before = program._cache_size()
     monkeypatch.setattr(type(model.method), "sliding_starts", None)
     assert model.sample(200, steps=77, history=market[:1234], drift=0.1).prices.shape == (200, 77, 4)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, SingleDeviceSharding
 from benchmarks.estimate.arithmetic import MachineCode, machine_code, products
 from benchmarks.estimate.cards import USABLE_BYTES, absent_device
 from benchmarks.estimate.traffic import Launch, launches
-from jaxsynth.engine.sample.devices import Devices, Program, compiled
+from jaxsynth.engine.sample.devices import DryDevices, Program, compiled
 
 
 class Bill(NamedTuple):
@@ -31,7 +31,7 @@ class Bill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recorder(Devices):
+class Recorder(DryDevices):
     bills: dict[Any, Bill] = field(default_factory=dict, compare=False)
     dispatched: list[Bill] = field(default_factory=list, compare=False)
 
@@ -66,9 +66,3 @@ class Recorder(Devices):
 
     def replicated(self, tree: Any) -> Any:
         return jax.device_get(tree)
-
-    def buffer(self, steps: int, assets: int, paths: int) -> Any:
-        return jax.ShapeDtypeStruct((steps, assets, paths), np.float32)
-
-    def fetched(self, tree: Any) -> Any:
-        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x, tree)

@@ -133,7 +133,7 @@ def training_step(model, series, device, layout, compiled, graphs=False):
     """A function that makes one critic update and four generator updates, and does not wait for them."""
     method, series = model.method, tensors(series, device)
     length = method.past + method.future
-    generator = Generator(model, Past(series[: method.past].cpu(), 0), device, torch.float32, layout).train()
+    generator = Generator(model, Past(series[: method.past].cpu()), device, torch.float32, layout).train()
     critic = Critic(series.shape[1], length).to(device)
     optimisers = [
         torch.optim.RMSprop(network.parameters(), rate, capturable=graphs)

@@ -1,13 +1,15 @@
 """A fitted model to its file and back: upgraded to the present revision, and checked before it is used."""
 
+from copy import copy
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsynth import hardware, records
 from jaxsynth.engine.fitted import Fitted
-from jaxsynth.engine.sample import rollout
-from jaxsynth.engine.sample.beginnings import traced_begin
+from jaxsynth.engine.sample.beginnings import begin
+from jaxsynth.engine.sample.devices import DryDevices
 from jaxsynth.engine.sample.planner import Planner
 from jaxsynth.engine.stages.pipeline import Schedule, Terms
 from jaxsynth.engine.stages.weights import Weights
@@ -51,18 +53,16 @@ def rehearse(planner: Planner) -> None:
     Flax then checks the shape of every network weight, as annotations do for the rest. This also covers a method whose
     parameters are plain dicts. The first sampling call uses the trace again.
     """
-    fitted, method = planner.fitted, planner.fitted.method
-    paths = planner.devices.chunk_size(method, 1, 0)
-
-    def trial(packed: Weights, noise: Noise, clock: jax.Array) -> None:
-        beginnings = traced_begin(method, packed, planner.own_origins)
-        state = rollout.first_state(method, beginnings, jnp.zeros(paths, jnp.int32))
-        made = rollout.next_bars(method, fitted.fields, packed, state, noise, Schedule(clock, clock), Terms())[1]
-        if made["prices"].shape != (method.block, method.layout.assets, paths):
-            raise ModelFileError(f"It makes blocks of shape {made['prices'].shape[:2]}.")
-        if isinstance(method, Adversarial) and (params := method.for_judging(fitted.weights.params)) is not None:
-            bars = jnp.zeros((method.judged_lengths[0], method.layout.assets, paths))
-            future = method.layout.block(bars, bars)
-            method.judge(params, state.carry, future, jnp.zeros((len(bars), 1), np.int32))
-
-    jax.eval_shape(trial, planner.plain.weights, Noise.of(0, paths), np.zeros((method.block, 1), np.int32))
+    fitted, method, devices = planner.fitted, planner.fitted.method, DryDevices(planner.devices.mesh)
+    sampler, paths = copy(planner.plain), devices.chunk_size(method, 1, 0)
+    sampler.devices = devices
+    beginnings = begin(method, sampler.weights, planner.own_origins, devices)
+    state, clock = sampler.first_state(beginnings, np.zeros(paths, np.int32)), np.zeros((method.block, 1), np.int32)
+    made = sampler.next_bars(fitted.fields, state, Noise.of(0, paths), Schedule(clock, clock), Terms())[1]  # type: ignore[arg-type]
+    if made["prices"].shape != (method.block, method.layout.assets, paths):
+        raise ModelFileError(f"It makes blocks of shape {made['prices'].shape[:2]}.")
+    if isinstance(method, Adversarial) and (params := method.for_judging(fitted.weights.params)) is not None:
+        bars: Any = jax.ShapeDtypeStruct((method.judged_lengths[0], method.layout.assets, paths), np.float32)
+        jax.eval_shape(
+            method.judge, params, state.carry, method.layout.block(bars, bars), np.zeros((len(bars), 1), int)
+        )

@@ -23,12 +23,9 @@ class Step(NamedTuple):
 
 
 def _all_as_one(steps: Step) -> Step:
-    """Steps along axis 0, joined in pairs until one is left. A GPU would make a launch for each turn of a scan."""
-    while len(steps.rate) > 1:
-        padded = (jnp.pad(x, [(0, len(x) % 2)] + [(0, 0)] * (x.ndim - 1)) for x in steps)
-        earlier, later = zip(*(x.reshape(-1, 2, *x.shape[1:]).swapaxes(0, 1) for x in padded), strict=True)
-        steps = Step(*earlier).then(Step(*later))
-    return steps
+    """Steps along axis 0, each weighted by what the later ones keep. A GPU would launch every turn of a scan."""
+    kept = lax.cumprod(jnp.concatenate([1 - steps.rate[1:], jnp.ones_like(steps.rate[:1])]), reverse=True)
+    return Step(*((x * kept).sum(0, keepdims=True) for x in steps))
 
 
 def over_windows(step_of: Callable[[PyTree], Step], inputs: PyTree, shifts: Int[Array, " window"]) -> Step:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
@@ -110,3 +110,22 @@ class Devices:
         room = self.memory // 2 // self.workers(most is not None) // (path_bytes + method.scratch_bytes)
         room = max(min(room, _MOST_PATHS, (most or room * self.mesh.size) // self.mesh.size), 1)
         return _fitting_size(ceil(total / self.mesh.size), room) * self.mesh.size
+
+
+class DryDevices(Devices):
+    """These trace each program and run none. A result is its shapes alone, and zeros once it is fetched."""
+
+    def run(self, program: Program, *arguments: Any) -> Any:
+        with jax.enable_x64(False):
+            results = compiled(program, self.first).eval_shape(*arguments)
+        # A real result is on the mesh, and only with that in its type does a real call find these traces again.
+        placed = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(self.mesh, P()))
+        return jax.tree.map(lambda x: placed(x.shape, x.dtype), results)
+
+    def buffer(self, steps: int, assets: int, paths: int) -> Any:
+        return jax.ShapeDtypeStruct((steps, assets, paths), np.float32)
+
+    def fetched(self, tree: T) -> T:
+        return jax.tree.map(
+            lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else np.asarray(x), tree
+        )

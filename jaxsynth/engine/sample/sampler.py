@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from jaxsynth import hardware
 from jaxsynth.engine.sample import rollout
@@ -56,11 +56,13 @@ def _next_bars(
     fields: tuple[str, ...],
     mesh: Mesh,
     weights: Weights,
-    state: State,
+    carry: PyTree,
+    ledger: Ledger,
     noise: Noise,
     schedule: Schedule,
     terms: Terms,
 ) -> tuple[State, Made]:
+    state = State(carry, ledger)
     make = partial(rollout.next_bars, method, fields, blank=jax.lax.empty)
     if mesh.size == 1:
         return make(weights, state, noise, schedule, terms)
@@ -79,6 +81,10 @@ def _next_bars(
         make, mesh=mesh, in_specs=inputs, out_specs=(_state_spec(method), _by_path(2)), check_vma=False
     )
     return sharded(weights, state, noise, schedule, terms)
+
+
+NEXT_BARS = Program(_next_bars, 3, donated=4)
+"""It overwrites the carry, which can be large."""
 
 
 def _joined(*blocks: Made) -> Made:
@@ -104,11 +110,17 @@ class Sampler:
     def first_state(self, beginnings: Beginnings, origins: Int[np.ndarray, " path"]) -> State:
         return self.devices.run(Program(_first_state, 2), self.method, self.devices.mesh, beginnings, origins)
 
+    def next_bars(
+        self, fields: tuple[str, ...], state: State, noise: Noise, schedule: Schedule, terms: Terms
+    ) -> tuple[State, Made]:
+        inputs = self.weights, *state, noise, schedule, terms
+        return self.devices.run(NEXT_BARS, self.method, fields, self.devices.mesh, *inputs)
+
     def segments(
         self, request: Request, beginnings: Beginnings, rows: Rows, fields: tuple[str, ...]
     ) -> Iterator[Segment]:
         """These fields of one chunk's paths. No other field is stored."""
-        method, devices, block = self.method, self.devices, self.method.block
+        devices, block = self.devices, self.method.block
         state = self.first_state(beginnings, request.origins_of(rows))
         noise, terms = request.noise(rows), request.terms(rows)
         for at in range(0, request.steps, request.segment):
@@ -118,7 +130,6 @@ class Sampler:
             for first in range(0, len(bars), length):
                 own = noise._replace(block=np.uint32((at + first) // block))  # type: ignore[arg-type]
                 part = Schedule(*(None if x is None else x[first : first + length] for x in schedule))  # type: ignore[arg-type]
-                inputs = self.weights, state, own, part, terms
-                state, made = devices.run(Program(_next_bars, 3), method, fields, devices.mesh, *inputs)
+                state, made = self.next_bars(fields, state, own, part, terms)
                 parts.append(made)
             yield Segment(bars, parts[0] if len(parts) == 1 else devices.run(Program(_joined, 0), *parts), before)

@@ -15,6 +15,7 @@ from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
 from jaxsynth.models.comets.networks import Critic, Generator, widened
+from jaxsynth.models.nn.layers import laid_out
 from jaxsynth.models.nn.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
@@ -34,21 +35,20 @@ class Params(NamedTuple):
 
 
 class Past(NamedTuple):
-    """A ring of the latest bars, so that a block overwrites the oldest ones and copies nothing else."""
+    """The latest bars. For the fused kernels they are a ring, in which a block overwrites only the oldest."""
 
     bars: Float[Array, "time *path channel"]
-    oldest: Int[Array, "1 *path 1"]
-    """The row of the oldest bar. All the paths of a batch have the same."""
+    oldest: Int[Array, "1 path"] | None = None
+    """In a ring, the row of the oldest bar, which is the same for every path."""
 
     def rows(self, bars: Int[np.ndarray, " bar"]) -> Int[Array, " bar"]:
         """Where some bars lie, counting from the oldest."""
-        return (self.oldest[0, 0, 0] + bars) % len(self.bars)
-
-    def in_order(self) -> Float[Array, "time path channel"]:
-        return self.bars[self.rows(np.arange(len(self.bars)))]
+        return (jnp.asarray(bars) + (0 if self.oldest is None else self.oldest[0, 0])) % len(self.bars)
 
     def then(self, future: Float[Array, "future path channel"]) -> "Past":
         future = future[-len(self.bars) :].astype(self.bars.dtype)
+        if self.oldest is None:
+            return Past(jnp.concatenate([self.bars[len(future) :], future]))
         rows = self.rows(np.arange(len(future)))
         bars = self.bars.at[rows].set(future, unique_indices=True, mode="promise_in_bounds")
         return Past(bars, (self.oldest + len(future)) % len(self.bars))
@@ -278,23 +278,23 @@ class Comets(Adversarial):
         """The past stays in the form that the products take, from block to block."""
         spare = [(0, 0), (0, 0), (0, self._width - carries.bars.shape[-1])]
         bars = jnp.pad(carries.bars.astype(self.generator.dtype), spare)
-        return super().for_paths(carries._replace(bars=bars), origins)
+        oldest = jnp.zeros((1, len(origins)), jnp.int32) if self.backend == "fused" else None
+        return Past(super().for_paths(bars, origins), oldest)
 
     def start(self, params: Params, history: Window) -> Past:
-        return Past(jnp.nan_to_num(self._channels(history.series)), jnp.zeros((1, 1), jnp.int32))
+        return Past(jnp.nan_to_num(self._channels(history.series)))
 
     def advance(self, params: Params, carry: Past, noise: Noise, clock: Clock) -> tuple[Past, Block]:
         z = jnp.concatenate(noise.normals(0, (-(-self.past // 2),)))[: self.past]
         slots = (clock[0] + jnp.arange(-self.past, 0)[:, None]) % self.layout.bars_per_day
-        if self.backend == "fused":  # The kernel reads the ring as it lies.
-            past, blocks = carry.bars, partial(_kernel().fused_blocks, params.kernel, carry.rows(np.arange(1)))
-        else:
-            past, blocks = carry.in_order(), None
-        future: Any = self.generator.apply({"params": present(params.generator)}, past, z, slots, blocks)
+        fused = self.backend == "fused"
+        blocks = partial(_kernel().fused_blocks, params.kernel, carry.rows(np.arange(1))) if fused else None
+        future: Any = self.generator.apply({"params": present(params.generator)}, carry.bars, z, slots, blocks)
         made, assets = future.swapaxes(1, 2), self.layout.assets
         returns = made[:, :assets] - (0 if params.drift is None else params.drift[:, None])
         last = assets * len(self.layout.channels)
-        return carry.then(future), self.layout.block(returns, made[:, last - assets : last])
+        bars = self.layout.block(returns, made[:, last - assets : last])
+        return carry.then(future), laid_out(bars) if fused else bars
 
     def react(self, params: Params, carry: Past, moves: Float[Array, "time asset #path"]) -> Past:
         moves = moves[-self.past :].swapaxes(1, 2).astype(carry.bars.dtype)
@@ -306,7 +306,7 @@ class Comets(Adversarial):
         return range(self.future, self.future + 1)
 
     def judge(self, params: Params, carry: Past, future: Block, clock: Clock) -> tuple[Past, Float[Array, " path"]]:
-        past, channels = carry.in_order().swapaxes(0, 1), self._channels(future.by_path())
+        past, channels = carry.bars.swapaxes(0, 1), self._channels(future.by_path())
         slots = (clock[0] + jnp.arange(-self.past, self.future)[:, None]) % self.layout.bars_per_day
         slots = jnp.broadcast_to(slots.T, (len(past), len(slots)))
         scores: Any = self.critic_network.apply(present(params.critic), past, channels, slots)

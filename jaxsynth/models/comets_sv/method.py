@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jax.experimental import layout as layouts
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
@@ -22,6 +21,7 @@ from jaxsynth.models.comets_sv.generator import Generator, Rounded, generate, te
 from jaxsynth.models.comets_sv.moments import Moments, distance, moments
 from jaxsynth.models.comets_sv.parameters import Measured, Packed, Params, from_revision_1
 from jaxsynth.models.nn.averaged import Averaged, adam
+from jaxsynth.models.nn.layers import laid_out
 from jaxsynth.models.nn.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.models.volatility.forecast import Outlook, residuals
 from jaxsynth.models.volatility.forecaster import Forecaster, Patches, default_memory, default_patch
@@ -323,8 +323,7 @@ class CometsSV(Adversarial):
             draw = partial(texture, coefficients.network, faster)
         outlook = self.forecaster.outlook(forecast, carry, clock[0])
         patches = generate(self.layout, coefficients, outlook, noise, clock[0], draw)
-        if self.backend == "fused":  # Or XLA would keep the kernel's path-major layout, and transpose whole segments.
-            patches = jax.tree.map(lambda x: layouts.with_layout_constraint(x, layouts.Layout((0, 1, 2))), patches)
+        patches = laid_out(patches) if self.backend == "fused" else patches
         return update(carry, patches, self.forecaster.rates), patches
 
     def react(self, params: PyTree, carry: Memory, moves: Float[Array, "time asset #path"]) -> Memory:

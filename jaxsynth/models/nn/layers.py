@@ -4,8 +4,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental import layout as layouts
 from jaxtyping import Array, Float, Int
 
+from jaxsynth.market.features import Block
 from jaxsynth.protocol import Layout
 
 LEAK = 0.2
@@ -28,6 +30,11 @@ def dropout(x: Array, rate: float, module: nn.Module) -> Array:
 def reshaped(x: Float[Array, "..."], *shape: int) -> Float[Array, "..."]:
     """A reshape that XLA may not move, so that the loops on each side keep their own shape."""
     return lax.optimization_barrier(lax.optimization_barrier(x).reshape(shape))
+
+
+def laid_out(bars: Block) -> Block:
+    """With paths last in memory too. XLA would keep a kernel's own layout through the loop, and transpose segments."""
+    return jax.tree.map(lambda x: layouts.with_layout_constraint(x, layouts.Layout((0, 1, 2))), bars)
 
 
 def mix(mixing: Float[Array, "asset asset"], z: Float[Array, "asset time path"]) -> Float[Array, "time asset path"]:

@@ -64,8 +64,8 @@ class Forecaster:
     @partial(jax.jit, static_argnums=0)
     def cut(self, real: Window) -> Patches:
         """The last patch ends with the data."""
-        bars = cut(real.series, self.patch)
-        return Patches(remember(bars, self.rates)[1], bars, real.slots[len(real.slots) % self.patch :: self.patch])
+        before = remember(real.series, self.patch, self.rates)[1]
+        return Patches(before, cut(real.series, self.patch), real.slots[len(real.slots) % self.patch :: self.patch])
 
     def fit(self, patches: Patches, horizon: int = 1) -> PyTree:
         """The variables that forecast the next `horizon` patches."""
@@ -88,11 +88,11 @@ class Forecaster:
         return outlook
 
     def start(self, history: Window) -> Memory:
-        return remember(cut(history.series, self.patch), self.rates)[0]
+        return remember(history.series, self.patch, self.rates)[0]
 
     def sliding_starts(self, real: Window, ends: Int[Array, " path"]) -> Memory:
         """See `Method.sliding_starts`. The stride is the patch."""
-        return remember_windows(cut(real.series, self.patch), self.rates, (ends - self.context) // self.patch)
+        return remember_windows(real.series, self.patch, self.rates, (ends - self.context) // self.patch)
 
     def react(self, memory: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
         return moved(memory, moves, self.rates, self.patch)

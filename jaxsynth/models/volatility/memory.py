@@ -6,6 +6,7 @@ The rates fall geometrically, from 1 to one over the longest time scale.
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -44,18 +45,20 @@ _NEUTRAL: Any = Memory(1, 0, 0, 0.6)  # type: ignore[arg-type]
 """Where each average starts, with the weight of a quarter of a patch."""
 
 
-def _observed(patches: Block, mean: Callable = jnp.mean) -> Memory:
+def _observed(patches: Block | Series, mean_over_assets: Callable) -> Memory:
     """The values that `Memory` averages, bar by bar."""
     if patches.returns is None:
         return Memory(None, patches.levels, None, None)
-    market = mean(patches.returns, 1, keepdims=True)
+    market = mean_over_assets(patches.returns)
     return Memory(jnp.abs(patches.returns), patches.levels, patches.returns, jnp.abs(market))
 
 
 def update(memory: Memory, patches: Block, rates: Rates) -> Memory:
     """Take in one complete patch for each path."""
     return jax.tree.map(
-        lambda old, new: old + rates[: len(old), None, None] * (new.mean(0) - old), memory, _observed(patches)
+        lambda old, new: old + rates[: len(old), None, None] * (new.mean(0) - old),
+        memory,
+        _observed(patches, partial(jnp.mean, axis=1, keepdims=True)),
     )
 
 
@@ -76,8 +79,8 @@ def moved(memory: Memory, moves: Float[Array, "time asset #path"], rates: Rates,
     )
 
 
-def _real_averages(patches: Block, rates: Rates, averaged: Callable) -> list[Any]:
-    """`averaged(step_of, inputs, first)` for each of the memory's fields that these real patches have.
+def _real_averages(real: Series, patch: int, rates: Rates, averaged: Callable) -> list[Any]:
+    """`averaged(step_of, inputs, first)` for each of the memory's fields that these real bars have.
 
     A missing bar leaves an average where it was, so halts are not remembered as calm. So each average is a weighted
     sum over its total weight, and where the past is short it covers what there is. `first` is that pair before any
@@ -88,41 +91,49 @@ def _real_averages(patches: Block, rates: Rates, averaged: Callable) -> list[Any
         if values is None:
             return None
 
-        def step_of(patch: tuple[Array, Array]) -> Step:
-            return Step(*(rates[:, None] * x for x in patch))
+        def step_of(means: tuple[Array, Array]) -> Step:
+            return Step(*(rates[:, None] * x for x in means))
 
-        shares, sums = jnp.isfinite(values).mean(0).T, jnp.nan_to_num(values).mean(0).T
+        # Written out, the sum over a patch is three times faster on a CPU than a reduction.
+        bars = jnp.unstack(values[len(values) % patch :].reshape(-1, patch, values.shape[1]), axis=1)
+        shares, sums = (reduce(jnp.add, parts) / patch for parts in zip(*map(_seen_and_value, bars), strict=True))
         weight = jnp.ones(values.shape[1]) * rates[:, None] / 4
         return averaged(step_of, (shares, sums), (neutral * weight, weight))
 
-    return list(map(one, _observed(patches, _mean_of_seen), _NEUTRAL, (rates, rates, rates[:FAST_SCALES], rates)))
+    return list(map(one, _observed(real, _mean_of_seen), _NEUTRAL, (rates, rates, rates[:FAST_SCALES], rates)))
+
+
+@jax.jit
+def _seen_and_value(x: Float[Array, "patch asset"]) -> tuple[Float[Array, "patch asset"], Float[Array, "patch asset"]]:
+    return jnp.where(jnp.isnan(x), 0.0, 1.0), jnp.where(jnp.isnan(x), 0, x)
 
 
 def _stepped(step: Step, total: Array, weight: Array) -> tuple[Array, Array]:
     return step(total), step._replace(push=step.rate)(weight)
 
 
-def remember(patches: Block, rates: Rates) -> tuple[Memory, Memory]:
-    """The memory after consecutive real patches, without a path axis, and the memory before each."""
+def remember(real: Series, patch: int, rates: Rates) -> tuple[Memory, Memory]:
+    """The memory after real bars, without a path axis, and the memory before each patch that `cut` makes of them."""
 
     def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> tuple[Array, Array]:
         last, before = lax.scan(lambda pair, x: (_stepped(step_of(x), *pair), pair[0] / pair[1]), first, inputs)
         return last[0] / last[1], jnp.moveaxis(before, 0, -1)
 
-    pairs = [pair or (None, None) for pair in _real_averages(patches, rates, averaged)]
+    pairs = [pair or (None, None) for pair in _real_averages(real, patch, rates, averaged)]
     return Memory(*(pair[0] for pair in pairs)), Memory(*(pair[1] for pair in pairs))
 
 
-def remember_windows(patches: Block, rates: Rates, shifts: Int[Array, " window"]) -> Memory:
+def remember_windows(real: Series, patch: int, rates: Rates, shifts: Int[Array, " window"]) -> Memory:
     """The memory after half of the patches, starting from each shift, stacked on axis 0."""
 
     def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> Array:
         return jnp.divide(*_stepped(over_windows(step_of, inputs, shifts), *first))
 
-    return Memory(*_real_averages(patches, rates, averaged))
+    return Memory(*_real_averages(real, patch, rates, averaged))
 
 
-def _mean_of_seen(x: Array, axis: int, keepdims: bool) -> Array:
-    """`nanmean`, with a gradient that stays finite where nothing was seen."""
-    count = jnp.isfinite(x).sum(axis, keepdims=keepdims)
-    return jnp.where(count > 0, jnp.nan_to_num(x).sum(axis, keepdims=keepdims) / jnp.maximum(count, 1), jnp.nan)
+def _mean_of_seen(x: Float[Array, "time asset"]) -> Float[Array, "time 1"]:
+    """`nanmean` over assets, with a gradient that stays finite where nothing was seen."""
+    seen, ones = ~jnp.isnan(x), jnp.ones((x.shape[1], 1))
+    count, total = (jnp.dot(part, ones, precision="highest") for part in (1.0 * seen, jnp.where(seen, x, 0)))
+    return jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan)
