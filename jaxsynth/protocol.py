@@ -227,6 +227,11 @@ class Method(ABC):
         return {"float32": "highest", "tensorfloat32": "tensorfloat32"}.get(self.backend)
 
     @property
+    def backend_tolerance(self) -> float:
+        """The largest relative error against float32 that this backend may have."""
+        return 0.03 if self.backend == "bfloat16" else 0.01
+
+    @property
     def cache_paths(self) -> int:
         """How many 30-asset paths a CPU core advances at once without leaving its cache.
 

@@ -10,7 +10,7 @@ from unittest import mock
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from benchmarks.estimate.arithmetic import MachineCode, machine_code, products
 from benchmarks.estimate.cards import USABLE_BYTES, absent_device
@@ -46,7 +46,7 @@ class Recorder(DryDevices):
     def run(self, program: Program, *arguments: Any) -> Any:
         def described(x: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(
-                x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=SingleDeviceSharding(self.first)
+                x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=NamedSharding(self.mesh, PartitionSpec())
             )
 
         constants, shapes = arguments[: program.static], jax.tree.map(described, arguments[program.static :])

@@ -10,8 +10,6 @@ from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.sampler import Sampler
 from jaxsynth.engine.stages.weights import Weights
 
-TOLERANCE, BFLOAT16_TOLERANCE = 0.01, 0.03
-"""The largest relative error against float32 that a faster backend may have."""
 PROBE_BARS = 150
 
 _log = logging.getLogger("jaxsynth")
@@ -44,7 +42,7 @@ def fastest_sampler(probe: Job) -> Sampler:
         except Exception as failure:  # A kernel can fail in any layer of the compiler or the driver.
             problem = f"failed here ({str(failure).strip().partition(chr(10))[0][:200]})"
         else:
-            if error < (BFLOAT16_TOLERANCE if backend == "bfloat16" else TOLERANCE):
+            if error < sampler.method.backend_tolerance:
                 return sampler
             problem = f"differs from float32 by {error:.1%} here"
         _log.warning("The %s backend of %s %s, so a slower one is used.", backend, fitted.name, problem)

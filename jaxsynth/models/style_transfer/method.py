@@ -122,6 +122,15 @@ class StyleTransfer(Trained):
         return max(styles.RECENT, self.overlap)
 
     @property
+    def backend_tolerance(self) -> float:
+        """Rounding to tensorfloat32 takes the optimiser to another solution, as good and about 3% away."""
+        return 0.05
+
+    def backends(self, device: jax.Device) -> tuple[str, ...]:
+        """On a TPU too, since bfloat16 would move a path by a tenth."""
+        return () if device.platform == "cpu" else ("tensorfloat32",)
+
+    @property
     def least_bars(self) -> int:
         return self.window + 1
 
