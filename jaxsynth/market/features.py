@@ -188,7 +188,7 @@ def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bo
     flat = np.ones((bars_per_day, 1))
 
     def of_moves(sizes: Float[np.ndarray, "time asset"]) -> MoveScale:
-        size = _volatility_profile(sizes, slots) if transform == "seasonal" else flat * _mean(sizes**2) ** 0.5
+        size: Any = _volatility_profile(sizes, slots) if transform == "seasonal" else flat * _mean(sizes**2) ** 0.5
         still: Any = np.array([_half_tick(column) if ticks else 0.0 for column in sizes.T])
         return MoveScale(size, still)
 

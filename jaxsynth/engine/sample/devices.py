@@ -34,7 +34,7 @@ class Program(NamedTuple):
 
 
 @cache
-def compiled(program: Program, device: jax.Device) -> Callable:
+def compiled(program: Program, device: jax.Device) -> Any:
     return jax.jit(
         program.function,
         static_argnums=range(program.static),
