@@ -104,7 +104,9 @@ def fit(
     content: Annotated[
         str | None, typer.Option(metavar="DATA", help="High-frequency data, for style-transfer.")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Train on the bars before this time.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Train on the bars that have ended by then.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="Training steps. [default: the model's]")] = None,
     seed: Seed = 0,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
@@ -116,9 +118,7 @@ def fit(
     """Learn a model of DATA. While it trains, it keeps a checkpoint beside the output."""
     output = check_writable(output, overwrite)
     options: dict[str, Any] = arguments.model_options(option or []) | ({} if steps is None else {"steps": steps})
-    market = reader(data)
-    if until is not None:
-        market = market[: market.count_before(until)]
+    market = reader(data, until=until)
     from jaxsynth.engine.train import checkpoints
 
     checkpoint = output.with_name(output.name + ".checkpoint")

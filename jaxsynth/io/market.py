@@ -74,6 +74,7 @@ def read(
     splits: Splits = "auto",
     bar: str | pd.Timedelta | None = None,
     hours: str | None = None,
+    until: Any = None,
     timezone: str | None = None,
     columns: Mapping[str, Any] | None = None,
     date_format: str | None = None,
@@ -92,6 +93,7 @@ def read(
             `(symbol, date, new shares per old share)` adjusts exactly those.
         bar: Resample to bars of this length, such as "5min", "1h", "1D" or "1W". Ticks default to "1min".
         hours: Keep only these, such as "09:30-16:00"; or "regular", for the calendar's.
+        until: Keep only the bars that have ended by this time. Nothing later is used, not even to adjust for splits.
         timezone: The zone to write times in. Times that name no zone or offset are taken to be in it already.
         columns: Where names are unknown, the name or number of the "time", "clock", "symbol", "price",
             "bid", "ask" or "volume" column.
@@ -131,7 +133,7 @@ def read(
         list[Repair](),
     )
     rows = rows if hours is None else resample.within_hours(rows, hours, calendar, made)
-    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None)))
+    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until)))
     # Columns have an order that means something. Rows do not, and must not change the market.
     order = symbols or (sorted(present) if any(part.long for part in parts) else present)
     return market.select([symbol for symbol in order if symbol in market.prices])

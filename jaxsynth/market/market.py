@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from jaxsynth.errors import DataError, listing
 from jaxsynth.market.session import Session
@@ -22,6 +23,18 @@ class Repair(NamedTuple):
         return f"{self.kind} ({self.number:,}): {self.detail}"
 
 
+class Split(NamedTuple):
+    """A change in the unit that a symbol is quoted in. Earlier bars have been restated in the new one."""
+
+    time: Any
+    """That of the first bar in the new unit."""
+    symbol: str
+    price_ratio: float
+    """Earlier prices were divided by this: the new shares for each old one."""
+    volume_ratio: float
+    """Earlier volumes were multiplied by this."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MarketData:
     """Real bars. `jaxsynth.Market` adds the ways to make them."""
@@ -36,6 +49,7 @@ class MarketData:
     source: str = "the data"
     priced: bool = True
     """False if `prices` holds plain values, from `from_values`."""
+    splits: tuple[Split, ...] = ()
 
     @property
     def symbols(self) -> list[str]:
@@ -70,10 +84,12 @@ class MarketData:
         if missing := [symbol for symbol in symbols if symbol not in self.prices]:
             raise DataError(f"{self.source} lacks {listing(missing)}; it has {listing(self.symbols)}.")
         volumes = None if self.volumes is None else self.volumes[symbols]
-        return replace(self, prices=self.prices[symbols], volumes=volumes)
+        excluded = tuple((time, symbol) for time, symbol in self.excluded if symbol in symbols)
+        splits = tuple(split for split in self.splits if split.symbol in symbols)
+        return replace(self, prices=self.prices[symbols], volumes=volumes, excluded=excluded, splits=splits)
 
     def as_times(self, times: Sequence[Any] | pd.Index) -> pd.Index:
-        """Times in any usual form, on this market's clock and rounded up to a second; or row numbers, if undated."""
+        """Times in any usual form, on this market's clock; or row numbers, if undated."""
 
         def read(time: Any) -> Any:
             try:
@@ -87,10 +103,7 @@ class MarketData:
             return stamp
 
         def labelled(stamps: Any) -> pd.DatetimeIndex:
-            index = self.session.label(pd.DatetimeIndex(stamps))
-            # Rounding in UTC, since an hour that the clocks repeat cannot be rounded in its own zone.
-            whole = index.ceil("s") if index.tz is None else index.tz_convert("UTC").ceil("s").tz_convert(index.tz)
-            return whole.as_unit("us")
+            return self.session.label(pd.DatetimeIndex(stamps)).as_unit("us")
 
         if self.session.dated and isinstance(times, pd.DatetimeIndex) and not times.hasnans:
             return labelled(times)
@@ -101,12 +114,15 @@ class MarketData:
             found = [labelled([stamp])[0] for stamp in found]
         return labelled(found)
 
+    def counts_before(self, times: Sequence[Any] | pd.Index) -> Int[np.ndarray, " time"]:
+        """The number of bars that have ended by each time, or that come before each row number in undated data."""
+        return self.session.ends(self.times).searchsorted(self.as_times(times), "right")
+
     def count_before(self, time: Any) -> int:
-        """The number of bars before a time, or before a row number in undated data."""
-        return int(self.times.searchsorted(self.as_times([time]))[0])
+        return int(self.counts_before([time])[0])
 
     def split(self, at: Any) -> tuple[Self, Self]:
-        """The bars before a time, and the rest. A fraction splits at the nearest start of a day."""
+        """The bars that have ended by a time, and the rest. A fraction splits at the nearest start of a day."""
         if isinstance(at, float):
             if not 0 < at < 1:
                 raise DataError(f"The fraction to split at must lie between 0 and 1, not {at}.")

@@ -1,7 +1,7 @@
 """When a market trades: its bars, its days, and the times that come next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +126,20 @@ class Session:
         wall = days * DAY + self.start + np.asarray(self.offsets)[slots]
         times = pd.DatetimeIndex(wall.astype("datetime64[s]"), name="timestamp").as_unit("us")
         return self.label(Session(tz=self.zone).label(times) if self.zone else times)
+
+    def ends(self, times: pd.Index) -> pd.Index:
+        """The time by which each bar is certainly over.
+
+        A daily bar's stamp does not say when the market closed, so it lasts until midnight. A weekly bar that is
+        dated Thursday to Saturday is named by its last day, and any other by its first.
+        """
+        if not self.dated:
+            return times + 1
+        if self.intraday:
+            return times + pd.Timedelta(seconds=self.bar)
+        length = 7 if len(self.weekdays) == 1 and self.weekdays[0] not in (3, 4, 5) else 1
+        days = self.locate(times)[0] + length
+        return replace(self, start=0).times(days, np.zeros_like(days))
 
     def opens(
         self, before: Int[np.ndarray, "*bar"], days: Int[np.ndarray, "*bar"], slots: Int[np.ndarray, "*bar"]

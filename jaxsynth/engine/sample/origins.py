@@ -62,8 +62,8 @@ def _rows_before(history: Market, origins: Sequence[Any] | pd.Index) -> Int[np.n
     times = history.as_times(origins)
     if not len(times):
         raise JaxsynthError("origins is empty.")
-    rows, coming = history.times.searchsorted(times), history.session.following(history.times[-1:], 1)[0][0]
-    if (outside := (rows == 0) | (times > coming)).any():
+    rows, coming = history.counts_before(times), history.session.following(history.times[-1:], 1)[0]
+    if (outside := (rows == 0) | (times >= history.session.ends(coming)[0])).any():
         raise DataError(
             f"The origin {origins[outside.argmax()]} lies outside the history, which runs from "
             f"{history.times[0]} to {history.times[-1]}. Pass a history that covers it."

@@ -11,19 +11,17 @@ from jaxtyping import Float
 from jaxsynth.engine.fitted import Fitted, context_bars, encoded
 from jaxsynth.engine.stages.overnight import fit_overnight
 from jaxsynth.engine.stages.weights import Weights
+from jaxsynth.engine.train.footprint import check_fits
 from jaxsynth.engine.train.loop import all_finite, train
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
 from jaxsynth.hardware import in_32_bits
 from jaxsynth.io.market import Market
-from jaxsynth.limits import check_memory
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.market.features import Window, fit_scaling, real_window
 from jaxsynth.protocol import Layout, Method, Trained
 
 _LEAST_RETURNS = 20
-_BYTES_A_CELL = 80
-"""The least that fitting takes, for each bar of each symbol."""
 
 
 def configure(kind: type[Method], market: Market, options: dict[str, Any]) -> Method:
@@ -93,8 +91,7 @@ def fit(
     resume: bool,
     show: bool,
 ) -> Fitted:
-    size = _BYTES_A_CELL * market.prices.size
-    check_memory(size, f"Fitting to {market.source}", "Use fewer symbols, a shorter period, or longer bars (bar=).")
+    check_fits(method, market)
     _check_length(method, market)
     bars = _checked_bars(market) if method.layout.returns else None
     raw = real_window(market)[0] if bars is None else Window.of(bars)

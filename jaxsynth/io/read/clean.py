@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -24,6 +25,7 @@ def clean(
     quiet: bool,
     made: list[Repair],
     bar: int | None,
+    until: Any = None,
 ) -> MarketData:
     """Apply every repair in turn, and tell the user once."""
     if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][rows["price"].notna()].unique())):
@@ -39,6 +41,8 @@ def clean(
         market = repairs.on_session(rows, session, source, made)
     except DataError as error:
         raise DataError(f"{source}: {error}") from None
+    if until is not None:
+        market = market[: market.count_before(until)]
     for repair in (repairs.drop_empty_volumes, repairs.blank_filled_bars, repairs.trim_half_days):
         market = repair(market, made)
     market = adjust_splits(market, splits, made)
