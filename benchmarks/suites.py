@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxsynth as js
