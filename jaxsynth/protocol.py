@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from jaxsynth.market.market import MarketData
 from jaxsynth.noise import Noise
 
 Metrics = dict[str, Float[Array, ""]]
+Centring = Literal["bar", "block", "usual"]
+"""What has a mean of zero: each return given the past; only each block's sum; or returns of a fixed variance."""
 
 _SET_BY_ENGINE = ("layout", "backend", "batch_parts")
 
@@ -128,6 +130,10 @@ class Method(ABC):
     """Whether it knows the `values` channel. If not, it gets and gives plain values in the place of returns."""
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
+    centring: ClassVar[Centring | None] = None
+    """How the engine can make its prices martingales. With None, its drift is left alone unless a rate is asked for."""
+    real_data: ClassVar[str | None] = None
+    """What its parameters hold of the training data, if anything. Saving tells the user."""
     contagion: ClassVar[bool] = True
     """Whether a shock to one asset moves the others at once, by their betas, as well as through `react`."""
     path_axis: ClassVar[int] = 2
@@ -213,6 +219,11 @@ class Method(ABC):
         return 1
 
     @property
+    def recent_bars(self) -> int:
+        """Those of the latest bars that no `summary` can stand for. A saved model keeps them."""
+        return self.context
+
+    @property
     def contagious(self) -> bool:
         return self.contagion and self.layout.assets > 1
 
@@ -257,6 +268,14 @@ class Method(ABC):
     def start(self, params: PyTree, history: Window) -> PyTree:
         """One path's carry, from `context` bars. A shorter history is padded in front with NaN."""
 
+    def summary(self, carry: PyTree) -> PyTree | None:
+        """What one path's carry knows of the past without repeating it, as nested dicts of arrays."""
+        return None
+
+    def resume(self, params: PyTree, history: Window, summary: PyTree | None) -> PyTree:
+        """`start`, given the summary of all that came before the history, if there is one."""
+        return self.start(params, history)
+
     @abstractmethod
     def advance(self, params: PyTree, carry: PyTree, noise: Noise, clock: Clock) -> tuple[PyTree, Block]:
         """The next `block` bars of a batch of paths, and the new carry."""
@@ -286,23 +305,23 @@ class Method(ABC):
         return block_by_block(step, carry, clock, self.block)
 
     @partial(jax.jit, static_argnums=0)
-    def starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:
-        """`start` just before each of these positions in the training data, stacked on axis 0."""
+    def starts(self, params: PyTree, real: Window, ends: Int[Array, " path"], summary: PyTree | None = None) -> PyTree:
+        """`resume` just before each of these positions in some real bars, stacked on axis 0."""
 
         def one(end: Array) -> PyTree:
             rows = end - self.context + jnp.arange(self.context)
             history = jax.tree.map(lambda x: x[jnp.maximum(rows, 0)], real)
             series = jax.tree.map(lambda x: jnp.where(rows[:, None] >= 0, x, jnp.nan), history.series)
-            return self.start(params, history._replace(series=series))
+            return self.resume(params, history._replace(series=series), summary)
 
         return lax.map(one, ends)
 
-    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> PyTree:
+    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"], summary: PyTree | None) -> PyTree:
         """`starts`, where `real` is twice `context` long and the ends are whole strides into its second half.
 
         The histories then overlap, so a method with a long context can share nearly all of its work among them.
         """
-        return self.starts(params, real, ends)
+        return self.starts(params, real, ends, summary)
 
     def free_run(
         self, params: PyTree, carry: PyTree, noise: Noise, slots: Int[Array, " #path"], bars: int

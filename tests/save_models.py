@@ -6,4 +6,4 @@ if __name__ == "__main__":
     SAVED.mkdir(exist_ok=True)
     for name in MODELS:
         model = with_params(fitted_afresh(name), critic=None) if name == "comets" else fitted_afresh(name)
-        model.save(SAVED / f"{name}.model", overwrite=True)
+        model.save(SAVED / f"{name}.model", history=True, overwrite=True)

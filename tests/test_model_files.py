@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import jaxsynth as js
+from jaxsynth.engine.sample import request
 from jaxsynth.errors import ModelFileError
+from jaxsynth.io import model_file
 from jaxsynth.market.features import Block
 from jaxsynth.models import Method, register
 from jaxsynth.models.comets_sv import generator
@@ -36,6 +38,20 @@ def test_damaged_foreign_and_newer_models(tmp_path):
     np.savez(tmp_path / "newer.npz", **{**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(ModelFileError, match=r"format 99.*upgrade"):
         js.load(tmp_path / "newer.npz")
+
+
+def test_any_damage_to_a_model_file_is_named_or_harmless(tmp_path):
+    """Each byte of the archive's own records, which no checksum covers, among them the kind of compression."""
+    fitted("gbm").save(tmp_path / "a.model")
+    data, refused = (tmp_path / "a.model").read_bytes(), 0
+    directory = data.index(b"PK\x01\x02")
+    for at in [*range(60), *range(directory, directory + 60), *range(len(data) - 22, len(data))]:
+        (tmp_path / "b.model").write_bytes(data[:at] + bytes([data[at] ^ 0x61]) + data[at + 1 :])
+        try:
+            assert model_file.read(tmp_path / "b.model").name == "gbm"
+        except ModelFileError:
+            refused += 1
+    assert refused > 30
 
 
 def test_a_full_disk_or_a_kill_while_saving_leaves_the_previous_model(tmp_path, monkeypatch):
@@ -71,13 +87,21 @@ def test_loading_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.fixture
+def released_noise(monkeypatch):
+    """The fixtures' paths were drawn before noise depended on the symbols."""
+    monkeypatch.setattr(request, "symbols_hash", lambda _: 0)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_format_1_keeps_opening(name):
+def test_format_1_keeps_opening(name, released_noise):
     """The fixtures were fitted to a simulated market; `comets` is without its large critic.
 
     Never make them again: add new ones beside them.
     """
-    paths = js.load(FIXTURES / f"format1-{name}.model").sample(2, steps=30, precision="float32")
+    model = js.load(FIXTURES / f"format1-{name}.model")
+    np.testing.assert_array_equal(model.history.prices, np.load(FIXTURES / f"format1-{name}.model")["prices"])
+    paths = model.sample(2, steps=30, drift=0, precision="float32")
     want = json.loads((FIXTURES / "format1.json").read_text())[name]
     np.testing.assert_allclose(paths.prices[:, -1], want["prices"], rtol=1e-4)
     if "volumes" in want:
@@ -91,13 +115,13 @@ def of_values(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gbm", "garch", "bootstrap", "comets"])
-def test_format_1_models_of_plain_values_make_the_same_paths(name, tmp_path):
+def test_format_1_models_of_plain_values_make_the_same_paths(name, tmp_path, released_noise):
     made = of_values(name, tmp_path).sample(2, steps=12).prices
     np.testing.assert_allclose(made[:, -1], VALUES[name]["last"], atol=2e-4)
 
 
 @pytest.mark.parametrize("name", ["comets-sv", "difftime"])
-def test_format_1_forecasts_of_plain_values_lose_only_their_made_up_signals(name, tmp_path):
+def test_format_1_forecasts_of_plain_values_lose_only_their_made_up_signals(name, tmp_path, released_noise):
     """Those signals were noise, so a path moves by a small part of the spread, and the spread stays."""
     made, want = of_values(name, tmp_path).sample(2000, steps=12).prices[:, [0, -1]], VALUES[name]
     print(name, made.mean(0), made.std(0), want)

@@ -16,7 +16,7 @@ from jaxsynth.evaluation.datasets import gaussian
 from jaxsynth.market.bars import to_bars
 from jaxsynth.models.baselines.garch import fit_arma, fit_garch
 from jaxsynth.models.comets_sv.generator import convolution_matrix
-from jaxsynth.models.volatility.memory import cut, remember, update
+from jaxsynth.models.volatility.memory import Memory, cut, recall, remember, update
 from tests.conftest import GANS, each, fitted, with_critic, with_params
 from tests.test_kernels import lively
 
@@ -53,10 +53,10 @@ def test_a_patch_s_matrix_is_a_causal_convolution():
 def test_the_rollout_s_memory_is_the_history_s(market):
     rates = np.geomspace(1, 0.1, 7, dtype="f")
     series = jax.tree.map(jnp.nan_to_num, features(fitted("comets-sv"), market).series)
-    patches, (last, before) = cut(series, 16), remember(series, 16, rates)
+    patches, before = cut(series, 16), remember(series, 16, rates)
     stepped = update(*jax.tree.map(lambda x: x[..., -1:], (before, patches)), rates)
-    for got, want in zip(stepped, last, strict=True):
-        np.testing.assert_allclose(got[..., 0], want, atol=1e-5)
+    for got, want in zip(stepped, recall(series, 16, rates, None, Memory(1, 0, 0, 1), False), strict=True):
+        np.testing.assert_allclose(got[..., 0], want[0], atol=1e-5)
 
 
 def daily_sizes(model, market, factor):

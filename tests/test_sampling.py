@@ -124,9 +124,9 @@ def test_gradients_reach_every_weight_across_the_gaps_of_a_history(model):
     assert np.abs(slopes.scaling.returns.size).max() > 0
 
 
-def test_expected_drift_is_zero_unless_asked_for(model):
+def test_drift_is_the_expected_log_return(model):
     count = 128 if model.name == "wavelet-gan" else 512
-    totals = model.map(lambda path: path.returns.sum(0), count, days=3)
+    totals = model.map(lambda path: path.returns.sum(0), count, days=3, drift=0)
     assert (np.abs(totals.mean(0)) < 4.5 * totals.std(0) / np.sqrt(count)).all()
     drifted = model.map(lambda path: path.returns.sum(0), 8, days=3, drift={model.symbols[-1]: 0.84})
     np.testing.assert_allclose(drifted - totals[:8], np.tile([0, 0, 0, 0.01][-len(model.symbols) :], (8, 1)), atol=1e-5)
@@ -161,7 +161,7 @@ def test_new_counts_lengths_and_histories_do_not_recompile_the_network(market, m
     program = compiled(sampler.NEXT_BARS, jax.local_devices()[0])
     before = program._cache_size()
     monkeypatch.setattr(type(model.method), "sliding_starts", None)
-    assert model.sample(200, steps=77, history=market[:1234], drift=0.1).prices.shape == (200, 77, 4)
+    assert model.sample(200, steps=77, history=market[:1234], rate=0.1).prices.shape == (200, 77, 4)
     assert program._cache_size() == before
 
 
@@ -242,6 +242,8 @@ def test_prices_stay_accurate_over_a_year_of_minutes():
         ({"days": 1, "seed": -1}, "seed must be"),
         ({"days": 1, "colour": 1}, "Unknown option colour"),
         ({"days": 1, "drift": {"KO": 0.1}}, "drift names KO"),
+        ({"days": 1, "rate": [1, 2]}, "rate must be"),
+        ({"days": 1, "rate": 0.1, "drift": 0}, "not both"),
         ({"days": 1, "drift": np.nan}, "drift must be"),
         ({"days": 1, "origins": ["2031-01-01"]}, "outside the history"),
         ({"days": 1, "origins": ["2024-01-25 10:00", "2024-01-25 11:00"]}, "different lengths"),

@@ -63,6 +63,17 @@ def test_shocks_at_once_each_keep_their_own_size():
     np.testing.assert_allclose((paths - usual).sum(1)[:, :2], [[-0.02, 0.02]] * 2, atol=1e-6)
 
 
+@pytest.mark.parametrize("symbols", [None, A])
+@pytest.mark.parametrize("factor", [0.01, 2])
+def test_volatility_changes_neither_a_shock_nor_its_aftermath(factor, symbols):
+    model, shock = fitted("comets-sv"), js.Shock(A, -0.1)
+    scenarios = None, shock, [shock, js.Volatility(factor, symbols, steps=1)]
+    usual, shocked, both = (model.sample(8, steps=64, drift=0, scenario=s).returns for s in scenarios)
+    np.testing.assert_allclose(both[:, 1:], shocked[:, 1:], atol=1e-7)
+    gain = np.where([symbols in (None, name) for name in model.symbols], factor, 1)
+    np.testing.assert_allclose(both[:, 0] - gain * usual[:, 0], (shocked - usual)[:, 0], atol=1e-6)
+
+
 def test_comets_responds_through_its_past_alone():
     model, shock = lively("comets"), js.Shock(A, -0.05, start=10)
     usual, paths = (model.sample(2, steps=48, scenario=s, precision="float32").returns for s in (None, shock))
@@ -71,8 +82,11 @@ def test_comets_responds_through_its_past_alone():
 
 
 def test_volatility_is_exact_in_every_form_of_sampling():
-    model, options = fitted("garch"), {"steps": 450, "scenario": js.Volatility(3, [B], start=100, steps=320)}
-    want = model.sample(2, steps=450).returns
+    model, options = (
+        fitted("garch"),
+        {"steps": 450, "drift": 0, "scenario": js.Volatility(3, [B], start=100, steps=320)},
+    )
+    want = model.sample(2, steps=450, drift=0).returns
     want[:, 100:420, 1] *= 3
     simulator = model.simulator(2, **options)
     forms = (

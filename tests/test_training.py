@@ -150,7 +150,7 @@ def test_a_checkpoint_is_only_resumed_by_the_same_run(market, tmp_path):
 
 def test_unusable_data_and_options_are_named(market):
     with pytest.raises(js.DataError, match=r"FLAT .* is constant"):
-        js.fit(market.prices.assign(FLAT=5.0))
+        js.fit(market.prices.assign(FLAT=np.repeat([5.0, 6.0], len(market) // 2)))
     with pytest.raises(js.DataError, match=r"Too little data.* 50 bars"):
         js.fit(market[:50])
     with pytest.raises(js.DataError, match=r"LATE .* fewer than 20 returns"):

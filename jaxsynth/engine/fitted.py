@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxsynth.engine.stages.overnight import NIGHT_CONTEXT_DAYS
+from jaxsynth.engine.ending import Ending
+from jaxsynth.engine.stages.overnight import night_context
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.io.market import Market
 from jaxsynth.market.features import Scaling, Series, Window
@@ -23,7 +24,10 @@ class Fitted:
     method: Method
     weights: Weights
     history: Market
-    """The end of the training data."""
+    """The latest real bars. A model that was saved without its history has only those that it cannot do without."""
+    ending: Ending
+    pegged: tuple[str, ...]
+    """The symbols whose price is held at a level, and is carried there."""
     training_range: tuple[Any, Any]
     """The times of the first and last training bars."""
     historical_drift: Float[np.ndarray, " asset"]
@@ -54,7 +58,7 @@ class Fitted:
 
 def context_bars(method: Method) -> int:
     """The bars of history that the method and the overnight moves depend on."""
-    return max(method.context, NIGHT_CONTEXT_DAYS * method.layout.bars_per_day)
+    return max(method.context, night_context(method.layout.bars_per_day))
 
 
 def encoded(method: Method, scaling: Scaling, real: Window) -> Window:

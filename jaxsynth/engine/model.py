@@ -3,7 +3,7 @@
 import pathlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import jax
 from jaxtyping import PyTree
@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 from jaxsynth import hardware
 from jaxsynth.engine import storage
 from jaxsynth.engine.fitted import Fitted
+from jaxsynth.engine.sample import histories
 from jaxsynth.engine.sample.delivery import Stream, write_paths
 from jaxsynth.engine.sample.devices import Devices
 from jaxsynth.engine.sample.functional import functional
@@ -19,6 +20,7 @@ from jaxsynth.engine.sample.request import Options
 from jaxsynth.engine.sample.simulator import Simulator, simulator
 from jaxsynth.errors import JaxsynthError, NotOfferedError
 from jaxsynth.files import PathLike
+from jaxsynth.io.market import Market, Source
 from jaxsynth.io.paths import Paths
 from jaxsynth.market.paths import Path
 
@@ -47,9 +49,21 @@ class Model(Fitted):
     def planner(self) -> Planner:
         return Planner(Fitted(*self.parts()), Devices(hardware.local_mesh()))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write one file. It includes `history`, which is real data."""
-        storage.save(self, path, overwrite)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is without the planner, which belongs to this process's devices."""
+        return type(self), tuple(self.parts())
+
+    def save(self, path: PathLike, *, history: bool = False, overwrite: bool = False) -> None:
+        """Write one file, with the last bar and the state that sampling needs.
+
+        Args:
+            history: Also keep the latest real bars, so that `origins` among them need no other history.
+        """
+        storage.save(self.planner, path, history, overwrite)
+
+    def updated(self, new_rows: Market | Source) -> Self:
+        """The same weights, going on from later data. The rows may overlap those that the model has seen."""
+        return type(self)(*histories.updated(self, new_rows).parts())
 
     def sample(self, paths: int, **options: Unpack[Options]) -> Paths:
         """Generate paths, from each origin, into memory."""
@@ -98,7 +112,7 @@ class Model(Fitted):
 
         It makes the paths that `sample` does with `precision="float32"`.
         """
-        return functional(self, self.planner.job(paths, {**options, "precision": "float32"}).request)
+        return functional(self, self.planner.request(paths, options))
 
     def simulator(self, paths: int, **options: Unpack[Options]) -> Simulator:
         """Markets to advance bar by bar, and to move between bars. The default length is 250 days, or 10,000 steps."""

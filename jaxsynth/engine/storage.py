@@ -1,5 +1,6 @@
 """A fitted model to its file and back: upgraded to the present revision, and checked before it is used."""
 
+import logging
 from copy import copy
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsynth import hardware, records
+from jaxsynth.engine.ending import Ending
 from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample.beginnings import begin
 from jaxsynth.engine.sample.devices import DryDevices
@@ -14,17 +16,27 @@ from jaxsynth.engine.sample.planner import Planner
 from jaxsynth.engine.stages.pipeline import Schedule, Terms
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import ModelFileError, listing
-from jaxsynth.files import PathLike
+from jaxsynth.files import PathLike, check_writable
 from jaxsynth.io import model_file
 from jaxsynth.io.model_file import Stored
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Method, Saved
 
 
-def save(fitted: Fitted, path: PathLike, overwrite: bool) -> None:
-    method, rest = fitted.method, (fitted.history, fitted.training_range, fitted.historical_drift, fitted.log)
-    stored = Stored(method.name, method.revision, method.options(), records.as_dicts(fitted.weights), *rest)
-    model_file.write(stored, path, overwrite)
+def save(planner: Planner, path: PathLike, history: bool, overwrite: bool) -> None:
+    """See `Model.save`."""
+    check_writable(path, overwrite)
+    fitted = planner.fitted if history else planner.summarised()
+    method, weights, ending = fitted.method, records.as_dicts(fitted.weights), records.as_dicts(fitted.ending)
+    rest = fitted.pegged, fitted.training_range, fitted.historical_drift, fitted.log
+    model_file.write(
+        Stored(method.name, method.revision, method.options(), weights, fitted.history, ending, *rest), path, overwrite
+    )
+    held = [method.real_data] if method.real_data else []
+    held += [f"the last {len(fitted.history):,} bars"] if method.recent_bars > 1 and not history else []
+    if held:
+        message = "%s holds real data, which %s cannot do without: %s. Share it only as you may share that data."
+        logging.getLogger("jaxsynth").warning(message, path, method.name, ", and ".join(held))
 
 
 @hardware.in_32_bits
@@ -43,7 +55,9 @@ def restore(kind: type[Method], stored: Stored) -> Fitted:
         raise ModelFileError("Its overnight moves do not go with its session.")
     if stored.historical_drift.shape != (layout.assets,):
         raise ModelFileError(f"It has {stored.historical_drift.size} drifts for {layout.assets} symbols.")
-    return Fitted(method, weights, stored.history, stored.training_range, stored.historical_drift, stored.log)
+    ending = {**stored.ending, "summary": jax.device_put(stored.ending.get("summary"))}
+    rest = stored.pegged, stored.training_range, stored.historical_drift, stored.log
+    return Fitted(method, weights, stored.history, records.restored(Ending, ending, layout.sizes, "ending"), *rest)
 
 
 @hardware.in_32_bits
@@ -58,7 +72,8 @@ def rehearse(planner: Planner) -> None:
     sampler.devices = devices
     beginnings = begin(method, sampler.weights, planner.own_origins, devices)
     state, clock = sampler.first_state(beginnings, np.zeros(paths, np.int32)), np.zeros((method.block, 1), np.int32)
-    made = sampler.next_bars(fitted.fields, state, Noise.of(0, paths), Schedule(clock, clock), Terms())[1]  # type: ignore[arg-type]
+    terms = Terms(rate=np.zeros(method.layout.assets, np.float32))  # type: ignore[arg-type]
+    made = sampler.next_bars(fitted.fields, state, Noise.of(0, paths), Schedule(clock, clock), terms)[1]  # type: ignore[arg-type]
     if made["prices"].shape != (method.block, method.layout.assets, paths):
         raise ModelFileError(f"It makes blocks of shape {made['prices'].shape[:2]}.")
     if isinstance(method, Adversarial) and (params := method.for_judging(fitted.weights.params)) is not None:

@@ -10,7 +10,8 @@ import pandas as pd
 from jaxsynth.api import fit
 from jaxsynth.engine.model import Model
 from jaxsynth.engine.progress import progress_bar
-from jaxsynth.engine.sample.origins import conform
+from jaxsynth.engine.sample.histories import conform
+from jaxsynth.engine.sample.request import Options
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.evaluation import copying, forecasts, free_running
 from jaxsynth.evaluation.free_running import Measured
@@ -52,12 +53,10 @@ class _Trial:
     def training(self) -> Bars:
         return to_bars(self.train)
 
-    @cached_property
-    def history(self) -> Market:
-        """A symbol that is not yet listed needs a price to start from. Its paths are blanked there anyway."""
-        prices = self.whole.prices.copy()
-        prices.iloc[0] = prices.bfill().iloc[0]
-        return replace(self.whole, prices=prices)
+    def stream(self, model: Model, paths: int, chunk: int, steps: int, origins: pd.Index) -> Iterator[Paths]:
+        options: Options = {"steps": steps, "history": self.whole, "origins": origins, "seed": self.seed}
+        with model.planner.quietly():
+            return model.stream(paths, chunk=chunk, **options | Options(distributed=False, progress=False))
 
     @property
     def day(self) -> int:
@@ -84,16 +83,7 @@ class _Trial:
             steps = self.length + int(skips.max())
             # Several origins at once fill the sampler's batches.
             together = int(np.clip(_VALUES_AT_ONCE // (each * steps * len(model.symbols)), 1, -(-32 // each)))
-            chunks = model.stream(
-                each,
-                chunk=each * together,
-                steps=steps,
-                history=self.history,
-                origins=self.origins(self.starts),
-                seed=self.seed,
-                distributed=False,
-                progress=False,
-            )
+            chunks = self.stream(model, each, each * together, steps, self.origins(self.starts))
             groups = (chunk[first : first + each] for chunk in chunks for first in range(0, len(chunk), each))
             for start, skip, paths in zip(self.starts, skips, groups, strict=True):
                 like = free_running.real_stretch(self.training, start, self.length)
@@ -140,16 +130,7 @@ class _Trial:
         if not len(starts):
             return pd.DataFrame()
         origins, draws = self.origins(starts), forecasts.DRAWS
-        chunks = model.stream(
-            draws,
-            chunk=draws,
-            steps=length,
-            history=self.history,
-            origins=origins,
-            seed=self.seed,
-            distributed=False,
-            progress=False,
-        )
+        chunks = self.stream(model, draws, draws, length, origins)
         scores = []
         for start, paths in zip(starts, chunks, strict=True):
             real = free_running.real_stretch(bars, start, length)
@@ -181,7 +162,7 @@ def _periods(
     models = {name: subject for name, subject in subjects.items() if isinstance(subject, Model)}
     first = next(iter(models.values()), None)
     if train is None:
-        if first is None or first.history.times[0] > first.training_range[0]:
+        if first is None or tuple(first.history.times[[0, -1]]) != tuple(first.training_range):
             raise JaxsynthError("evaluate needs train=, the data that the model was fitted to.")
         train = first.history
     if first is not None:

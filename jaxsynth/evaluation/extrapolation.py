@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.stats import norm
 
 from jaxsynth.engine.model import Model
-from jaxsynth.engine.sample.origins import conform
+from jaxsynth.engine.sample.histories import conform
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
 from jaxsynth.hardware import in_32_bits
 from jaxsynth.io.market import Market, Source

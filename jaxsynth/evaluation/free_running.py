@@ -48,11 +48,15 @@ def real_stretch(bars: Bars, start: int, length: int) -> Stretch:
 def generated_stretches(
     paths: Paths, slots: Int[np.ndarray, " time"], opens: np.ndarray, like: Stretch | None = None
 ) -> Iterator[Stretch]:
-    """Paths from one origin. Whatever the real stretch `like` lacks is blanked, so that both are measured alike."""
+    """Paths from one origin. Whatever the real stretch `like` lacks is blanked, so that both are measured alike.
+
+    So is a symbol that never moves, being pegged or not yet listed at the origin.
+    """
+    flat = ~paths.returns.any((0, 1))
     for index in range(len(paths)):
-        moves = paths.returns[index].astype(np.float32)
+        moves = np.where(flat, np.nan, paths.returns[index]).astype(np.float32)
         returns = np.where(opens[:, None], np.nan, moves)
-        volumes = None if paths.volumes is None else paths.volumes[index].astype(np.float32)
+        volumes = None if paths.volumes is None else np.where(flat, np.nan, paths.volumes[index]).astype(np.float32)
         if like is not None:
             returns[np.isnan(like.returns)] = np.nan
             if volumes is not None and like.volumes is not None:

@@ -1,8 +1,6 @@
 """The model file: a NumPy archive of plain arrays and one JSON header. Opening it runs no code."""
 
 import json
-import zipfile
-import zlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from jaxsynth import __version__
 from jaxsynth.errors import JaxsynthError, ModelFileError
 from jaxsynth.files import PathLike, atomic
 from jaxsynth.io.market import Market
+from jaxsynth.market.market import Split
 from jaxsynth.market.session import Session
 
 FORMAT_VERSION = 2
@@ -29,6 +28,9 @@ class Stored(NamedTuple):
     weights: dict[str, Any]
     """Nested dicts of arrays."""
     history: Market
+    ending: dict[str, Any]
+    """Nested dicts of arrays: what is known beside the history's bars."""
+    pegged: tuple[str, ...]
     training_range: tuple[Any, Any]
     historical_drift: np.ndarray
     log: pd.DataFrame
@@ -36,6 +38,7 @@ class Stored(NamedTuple):
 
 def write(model: Stored, path: PathLike, overwrite: bool) -> None:
     history = model.history
+    excluded = [(time, symbol) for time, symbol in history.excluded if time in history.times]
 
     def bars(times: Any) -> np.ndarray:
         """Times as trading day and slot, which no time-zone database can change."""
@@ -50,7 +53,9 @@ def write(model: Stored, path: PathLike, overwrite: bool) -> None:
         "symbols": history.symbols,
         "priced": history.priced,
         "session": asdict(history.session),
-        "excluded": [symbol for _, symbol in history.excluded],
+        "excluded": [symbol for _, symbol in excluded],
+        "splits": [split[1:] for split in history.splits],
+        "pegged": model.pegged,
         "log": model.log.reset_index().to_dict("list"),
     }
     tree = {
@@ -59,7 +64,9 @@ def write(model: Stored, path: PathLike, overwrite: bool) -> None:
         "prices": history.prices.to_numpy(),
         "volumes": None if history.volumes is None else history.volumes.to_numpy(),
         "times": bars(history.times),
-        "excluded": bars([time for time, _ in history.excluded]),
+        "excluded": bars([time for time, _ in excluded]),
+        "splits": bars([split.time for split in history.splits]),
+        "ending": model.ending,
         "training_range": bars(model.training_range),
         "historical_drift": model.historical_drift,
     }
@@ -84,10 +91,12 @@ def read(path: PathLike) -> Stored:
             return _stored(header, tree, str(path))
     except FileNotFoundError:
         raise FileNotFoundError(f"No such file: {path}") from None
-    except JaxsynthError:
+    except (JaxsynthError, PermissionError, IsADirectoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, IndexError, EOFError):
-        raise ModelFileError(f"{path} is not a jaxsynth model, or is damaged or incomplete.") from None
+    except (
+        Exception
+    ) as error:  # Damage is reported by zipfile, its codecs, NumPy, json and pandas, each in its own way.
+        raise ModelFileError(f"{path} is not a jaxsynth model, or is damaged or incomplete.") from error
 
 
 def scaling_by_channel(flat: dict[str, Any], values: bool) -> dict[str, Any]:
@@ -105,7 +114,11 @@ def _from_format_1(header: dict[str, Any], tree: dict[str, Any]) -> tuple[dict[s
     tree["scaling"] = scaling_by_channel(tree["scaling"], not header["priced"])
     if nights := tree.get("overnight"):
         nights["market_tail"], nights["own_tail"] = nights.pop("tails")
-    return {**header, "revision": 1}, tree
+    # The first row repeats older prices, so a symbol that has no other one had stopped trading.
+    days, seen = tree["times"][0], np.isfinite(tree["prices"])
+    last_days = np.where(seen[1:], days[1:, None], -(2**31)).max(0)
+    tree |= {"ending": {"last_days": last_days, "shares": np.ones(seen.shape[1])}, "splits": np.zeros((2, 0), int)}
+    return {**header, "revision": 1, "splits": [], "pegged": []}, tree
 
 
 def _stored(header: dict[str, Any], tree: dict[str, Any], path: str) -> Stored:
@@ -119,9 +132,12 @@ def _stored(header: dict[str, Any], tree: dict[str, Any], path: str) -> Stored:
         excluded=tuple(zip(session.times(*tree["excluded"]), header["excluded"], strict=True)),
         source=f"the history in {path}",
         priced=header["priced"],
+        splits=tuple(
+            Split(time, *rest) for time, rest in zip(session.times(*tree["splits"]), header["splits"], strict=True)
+        ),
     )
     weights = {"params": tree.get("params", {}), "scaling": tree["scaling"], "overnight": tree.get("overnight")}
     first, last = session.times(*tree["training_range"])
     log, drift = pd.DataFrame(header["log"]).set_index("step"), tree["historical_drift"]
     method = str(header["model"]), int(header["revision"]), dict(header["options"])
-    return Stored(*method, weights, history, (first, last), drift, log)
+    return Stored(*method, weights, history, tree["ending"], tuple(header["pegged"]), (first, last), drift, log)

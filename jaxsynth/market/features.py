@@ -141,10 +141,14 @@ class LevelScale(NamedTuple):
 
         return _where_seen(xp.where(varies, real, np.nan), standardised)
 
-    def decode(self, features: Float[Array, "time asset path"], clock: Clock) -> Float[Array, "time asset path"]:
+    def decode(
+        self, features: Float[Array, "time asset path"], clock: Clock, shares: Float[Array, "asset #path"] | None = None
+    ) -> Float[Array, "time asset path"]:
+        """`shares` multiplies volumes."""
         levels = features * self.spread[:, None] + at_times(self.centre, clock)
         if self.unit is not None:
-            levels = self.unit[:, None] * jnp.maximum(exp_of_bars(levels) - 1, 0)
+            unit = self.unit[:, None] if shares is None else self.unit[:, None] * shares
+            levels = unit * jnp.maximum(exp_of_bars(levels) - 1, 0)
         return levels + self.whole[:, None] * jax.lax.stop_gradient(jnp.floor(levels + 0.5) - levels)
 
     def converted(self, features: Float[Array, "time asset path"], clock: Clock, other: "LevelScale") -> Array:
@@ -169,8 +173,11 @@ class Scaling(NamedTuple):
     def encode(self, real: Series, slots: Int[Array, "*batch time"]) -> Series:
         return Series(*(scale and scale.encode(x, slots) for scale, x in self._channels(real)))
 
-    def decode(self, features: Block, clock: Clock) -> Block:
-        return Block(*(scale and scale.decode(x, clock) for scale, x in self._channels(features)))
+    def decode(self, features: Block, clock: Clock, shares: Float[Array, "asset #path"] | None = None) -> Block:
+        (moves, returns), *levels = self._channels(features)
+        return Block(
+            moves and moves.decode(returns, clock), *(own and own.decode(x, clock, shares) for own, x in levels)
+        )
 
     def converted(self, features: Block, clock: Clock, other: "Scaling") -> Block:
         """The same bars in another model's features."""

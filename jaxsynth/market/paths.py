@@ -57,6 +57,8 @@ class Path(BarFields[Array]):
     start_prices: Float[Array, "*path symbol"]
     times: Int[Array, "*path time"]
     """Minutes since 1970 on the timestamps' own clock, since JAX has no dates; row numbers if undated."""
+    seconds: Int[Array, "*path time"]
+    """The seconds past that minute, which tell bars shorter than a minute apart."""
     slots: Int[Array, "*path time"]
     """Each bar's place in its trading day, from 0."""
     symbols: tuple[str, ...] = field(metadata={"static": True})

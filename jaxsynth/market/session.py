@@ -19,8 +19,16 @@ class Grid(NamedTuple):
 
     slots: Int[np.ndarray, "time *origin"]
     """Each bar's place in its trading day, from 0."""
-    opens: Bool[np.ndarray, "time *origin"]
-    """True for an intraday bar that follows a closure, and so carries the overnight move."""
+    closures: Int[np.ndarray, "time *origin"]
+    """For an intraday bar that follows a closure, the days since the last trading day: 1 for a night, 3 for a weekend.
+
+    Any other bar has 0.
+    """
+
+    @property
+    def opens(self) -> Bool[np.ndarray, "time *origin"]:
+        """True for the bars that carry an overnight move."""
+        return self.closures > 0
 
 
 def seconds(times: pd.DatetimeIndex) -> Int[np.ndarray, " time"]:
@@ -44,6 +52,18 @@ def exchange(name: str, first: int | None = None, last: int | None = None) -> An
         raise DataError(f"Unknown calendar {name!r}. Use an exchange's code, such as XNYS or XLON.") from None
     except ValueError as error:
         raise DataError(f"The calendar {name} does not cover these dates: {error}") from None
+
+
+def _open_days(name: str, first: int, last: int) -> Int[np.ndarray, " day"]:
+    """An exchange's trading days between two days, as far as its holidays are known."""
+    try:
+        known = exchange(name, first, last)
+    except DataError:
+        if (end := exchange(name).bound_max()) is None:
+            raise
+        last = min(last, int(seconds(pd.DatetimeIndex([end]))[0] // DAY))
+        known = exchange(name, min(first, last - 30), last)
+    return seconds(known.sessions) // DAY
 
 
 @dataclass(frozen=True)
@@ -141,31 +161,47 @@ class Session:
         days = self.locate(times)[0] + length
         return replace(self, start=0).times(days, np.zeros_like(days))
 
-    def opens(
+    def hours_closed(self, days: Any) -> Any:
+        """Between the last bar of one trading day and the first of the next, if that is so many days later."""
+        return (days * DAY - self.offsets[-1] - self.bar) / 3600
+
+    def closures(
         self, before: Int[np.ndarray, "*bar"], days: Int[np.ndarray, "*bar"], slots: Int[np.ndarray, "*bar"]
-    ) -> Bool[np.ndarray, "*bar"]:
-        """Which bars follow a closure, given their trading days and the trading day before each of those."""
-        return self.intraday & (slots == 0) & ((days - before) * DAY - self.offsets[-1] > self.bar)
+    ) -> Int[np.ndarray, "*bar"]:
+        """`Grid.closures` for some bars, given their trading days and the trading day before each of those."""
+        return np.where(self.intraday & (slots == 0) & (self.hours_closed(days - before) > 0), days - before, 0)
+
+    def day_numbers(self, days: Int[np.ndarray, "*day"]) -> Int[np.ndarray, "*day"]:
+        """Days counted along the session's weekdays alone, so that a Monday is one after a Friday."""
+        weeks = (days + 3) // 7
+        return weeks * len(self.weekdays) + np.searchsorted(self.weekdays, weekday(days))
 
     def grid(self, days: Int[np.ndarray, " day"], first: int, count: int) -> Grid:
         """`count` bars of the given trading days, from slot `first` of the first. That one follows its usual eve."""
         day, slots = np.divmod(np.arange(first, first + count), self.bars_per_day)
         eve = next(days[0] - back for back in range(1, 8) if weekday(days[0] - back) in self.weekdays)
-        return Grid(slots, self.opens(np.append(eve, days)[day], days[day], slots))
+        return Grid(slots, self.closures(np.append(eve, days)[day], days[day], slots))
 
     def days_after(self, day: int, count: int) -> Int[np.ndarray, " count"]:
-        """The next trading days, without the calendar's holidays."""
+        """The next trading days, without the calendar's holidays. There are fewer if the calendar ends."""
         span = 7 * count // len(self.weekdays) + 7
         days = day + 1 + np.arange(span + span // 6 + 30 if self.calendar else span)
         keep = np.isin(weekday(days), self.weekdays)
         if self.calendar:
-            keep &= np.isin(days, seconds(exchange(self.calendar, day, int(days[-1])).sessions) // DAY)
+            keep &= np.isin(days, _open_days(self.calendar, day, int(days[-1])))
         return days[keep][:count]
 
     def following(self, last: pd.Index, steps: int) -> "Timelines":
         """The `steps` bars after each of some bars."""
         days, slots = self.locate(last)
         ahead = self.days_after(int(days.min()), int(np.ptp(days)) + steps // self.bars_per_day + 1)
+        needed = np.searchsorted(ahead, days, "right") + (slots + steps) // self.bars_per_day
+        if needed.max() > len(ahead):
+            end = np.datetime64(int(ahead.max(initial=days.max())), "D")
+            raise DataError(
+                f"The calendar {self.calendar} lists no trading day after {end}, and the paths go further. "
+                "Shorten them, upgrade exchange_calendars, or fit without a calendar."
+            )
         return Timelines(self, days, slots, ahead, steps)
 
     def steps_to_close(self, last: pd.Index, days: int) -> Int[np.ndarray, " origin"]:
@@ -232,8 +268,8 @@ class Timelines(Sequence[pd.Index]):
     def grid(self, bars: Int[np.ndarray, " time"], origins: Int[np.ndarray, " origin"]) -> Grid:
         """With a column for each origin. Past `steps` the slots go on, and nothing is an open."""
         later, slots = self._places(bars, origins)
-        opens = np.zeros(slots.shape, bool)
+        closures = np.zeros(slots.shape, np.int32)
         bar, column = np.nonzero((slots == 0) & (bars < self.steps)[:, None])
         before, days = (self._days(later[bar, column] - back, origins[column]) for back in (1, 0))
-        opens[bar, column] = self.session.opens(before, days, slots[bar, column])
-        return Grid(slots, opens)
+        closures[bar, column] = self.session.closures(before, days, slots[bar, column])
+        return Grid(slots, closures)

@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
+_ENOUGH_WEIGHT = 0.85
+"""A moving average has about this much of its weight within two of its time scales."""
+
 
 class Step(NamedTuple):
     """The map from x to `(1 - rate) x + push`. One step after another is a step too."""
@@ -22,7 +25,18 @@ class Step(NamedTuple):
         return Step(self.rate + later.rate * (1 - self.rate), later(self.push))
 
 
-def _all_as_one(steps: Step) -> Step:
+def filled_out(
+    total: Float[Array, "*shape"], weight: Float[Array, "*shape"], usual: Float[Array, "..."] | float
+) -> Float[Array, "*shape"]:
+    """A moving average from a weighted sum of what was seen. If that is too little, the usual value makes up the rest.
+
+    Five wild days then say that this week was wild, and not that the whole year was.
+    """
+    lacking = jnp.maximum(_ENOUGH_WEIGHT - weight, 0)
+    return (total + lacking * usual) / (weight + lacking)
+
+
+def all_as_one(steps: Step) -> Step:
     """Steps along axis 0, each weighted by what the later ones keep. A GPU would launch every turn of a scan."""
     kept = lax.cumprod(jnp.concatenate([1 - steps.rate[1:], jnp.ones_like(steps.rate[:1])]), reverse=True)
     return Step(*((x * kept).sum(0, keepdims=True) for x in steps))
@@ -36,7 +50,7 @@ def over_windows(step_of: Callable[[PyTree], Step], inputs: PyTree, shifts: Int[
     """
     half = len(jax.tree.leaves(inputs)[0]) // 2
     if len(shifts) == 1:
-        return _all_as_one(
+        return all_as_one(
             jax.vmap(step_of)(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, shifts[0], half), inputs))
         )
     shapes = jax.eval_shape(lambda: step_of(jax.tree.map(lambda x: x[0], inputs)))

@@ -23,9 +23,8 @@ def covariances(job: Job, longest: int = _LONGEST) -> Covariances:
     steps = max(min(request.steps, longest), 2 if request.timelines.grid(np.arange(1), origins).opens.any() else 1)
     count = int(np.clip(_BARS // max(steps, job.sampler.method.block), 64, 4096))
     timelines = job.fitted.session.following(request.origins.last, steps)
-    request = replace(
-        request, count=count, first_path=0, timelines=timelines, seed=_SEED, drift=0 * request.drift, plan=None
-    )
+    request = replace(request, count=count, first_path=0, timelines=timelines, seed=_SEED, plan=None)
+    request = replace(request, drift=0 * request.drift, martingale=False)
     pilot, volatility, found = replace(job, request=request), jax.device_get(job.beginnings.volatility), []
     with progress_bar("Measuring betas", len(origins), request.progress and len(origins) > 1) as bar:
         for origin in range(len(origins)):

@@ -22,7 +22,9 @@ def _named(change: Change) -> list[str]:
     return [change.symbol] if isinstance(change, Shock) else [change.a, change.b]
 
 
-def checked(scenario: Scenario, symbols: list[str], steps: int) -> tuple[Change, ...]:
+def checked(
+    scenario: Scenario, symbols: list[str], steps: int, moving: Bool[np.ndarray, " asset"]
+) -> tuple[Change, ...]:
     """The changes of a scenario, or the reason that it is impossible."""
     changes = () if scenario is None else tuple(scenario) if isinstance(scenario, list | tuple) else (scenario,)
     if odd := [change for change in changes if not isinstance(change, Change)]:
@@ -32,6 +34,8 @@ def checked(scenario: Scenario, symbols: list[str], steps: int) -> tuple[Change,
         if unknown := [name for name in _named(change) if name not in symbols]:
             raise JaxsynthError(f"{change} names {listing(unknown)}, but the model has {listing(symbols)}.")
         if isinstance(change, Correlation):
+            if flat := [name for name in _named(change) if not moving[symbols.index(name)]]:
+                raise JaxsynthError(f"{change} cannot hold: {listing(flat)} is pegged or unlisted, and does not move.")
             continue
         if change.start + (change.steps if isinstance(change, Shock) else 1) > steps:
             raise JaxsynthError(f"{change} does not fit in the paths' {steps:,} bars, which count from 0.")
@@ -112,15 +116,9 @@ class Plan:
             for which in np.unique(shocked[shocked.any(1)], axis=0):
                 rows = (shocked == which).all(1)
                 push[rows] = np.einsum("oas,ts->tao", self._responses(which, origins), moves[rows][:, which])
-            # An asset that is scaled responds by as much more as its beta grows.
-            push *= np.where(shocked, 1, gain / _mean_where(gain, shocked))[..., None].astype(np.float32)
         return gain[..., None].astype(np.float32) if Volatility in kinds else None, push
 
     def pairing(self, origins: Int[np.ndarray, " #path"]) -> Pairing | None:
         if self.paired is None or self.mixing is None:
             return None
         return Pairing(self.paired, *np.moveaxis(self.mixing[origins], 0, -1).astype(np.float32))  # type: ignore[arg-type]
-
-
-def _mean_where(x: Float[np.ndarray, "time asset"], cells: Bool[np.ndarray, "time asset"]) -> np.ndarray:
-    return ((x * cells).sum(1, keepdims=True) + 1e-12) / (cells.sum(1, keepdims=True) + 1e-12)

@@ -75,7 +75,7 @@ def _next_bars(
         _state_spec(method),
         Noise(P(), _by_path(0), P()),  # type: ignore[arg-type]
         Schedule(column(1), column(1), P(), column(2)),  # type: ignore[arg-type]
-        Terms(P(), terms.pairing and Pairing(P(), column(2), column(2))),  # type: ignore[arg-type]
+        Terms(P(), P(), terms.pairing and Pairing(P(), column(2), column(2)), column(1), column(1)),  # type: ignore[arg-type]
     )
     sharded = jax.shard_map(
         make, mesh=mesh, in_specs=inputs, out_specs=(_state_spec(method), _by_path(2)), check_vma=False

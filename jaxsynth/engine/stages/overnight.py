@@ -1,7 +1,8 @@
 """Overnight moves, which are modelled apart from the bars of the day and put back into every model's paths.
 
 A move is the asset's usual overnight size, times a power of its recent volatility, times a correlated
-shock whose own scale is random: once for the market and once for the asset, as earnings are.
+shock whose own scale is random: once for the market and once for the asset, as earnings are. After a weekend or a
+holiday it is larger, by a factor that all assets share.
 """
 
 from typing import NamedTuple
@@ -12,13 +13,18 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 from scipy.signal import lfilter
 
+from jaxsynth.market.bars import Bars
+from jaxsynth.market.session import Session
 from jaxsynth.noise import ENGINE_STREAM, Noise
 from jaxsynth.stats.correlation import mixing, pairwise
-from jaxsynth.stats.sliding import Step, over_windows
+from jaxsynth.stats.series import mean
+from jaxsynth.stats.sliding import Step, filled_out, over_windows
 
-NIGHT_CONTEXT_DAYS = 3
-"""The days of history that set the size of the first night."""
 _PRIOR_NIGHTS = 20
+_LARGEST_MOVE = 40.0
+"""In units of `Overnight.size`, which is below the mean absolute move. It leaves room for the worst earnings."""
+_NIGHT_HOURS, _IDLE_HOUR = 18, 0.15
+"""News comes at one rate for so many hours of a closure, and at this share of it afterwards."""
 
 
 class Overnight(NamedTuple):
@@ -28,6 +34,13 @@ class Overnight(NamedTuple):
     """The spread of the log scale of the shock that all assets share."""
     own_tail: Float[Array, ""]
     """The same, for each asset's own."""
+    weekend: Float[Array, ""] | None = None
+    """The factor on a move across a weekend or a holiday. Without one, all closures are alike."""
+
+
+def night_context(bars_per_day: int) -> int:
+    """The bars of history that set the size of the first night."""
+    return 3 * max(bars_per_day, 10)
 
 
 def _decay(bars_per_day: int) -> float:
@@ -41,37 +54,61 @@ def _response(volatility: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def recent_volatility(
-    returns: Float[Array, "time asset"], ends: Int[Array, " origin"], bars_per_day: int
+    returns: Float[Array, "time asset"],
+    ends: Int[Array, " origin"],
+    bars_per_day: int,
+    before: Float[Array, " asset"] | None = None,
 ) -> Float[Array, "origin asset"]:
-    """The moving average of absolute standardised returns, over half as many bars as are given, up to each end."""
+    """The moving average of absolute standardised returns, over half as many bars as are given, up to each end.
+
+    It goes on from `before`, if that is known.
+    """
 
     def step_of(bar: Float[Array, " asset"]) -> Step:
-        sums = jnp.stack([jnp.abs(jnp.nan_to_num(bar)), jnp.isfinite(bar)])
-        return Step(jnp.full_like(sums, 1 - _decay(bars_per_day)), sums)
+        rate = (1 - _decay(bars_per_day)) * jnp.isfinite(bar)
+        return Step(rate, rate * jnp.abs(jnp.nan_to_num(bar)))
 
-    total, count = over_windows(step_of, returns, ends - len(returns) // 2).push.swapaxes(0, 1)
-    return (total + 1) / (count + 1)
+    steps = over_windows(step_of, returns, ends - len(returns) // 2)
+    return filled_out(steps.push, steps.rate, 1.0) if before is None else steps(before)
+
+
+def _news(hours: float) -> float:
+    """The size of the move across a closure of so many hours, beside that of a stock's night, before any data."""
+    return float(np.sqrt((min(hours, _NIGHT_HOURS) + _IDLE_HOUR * max(hours - _NIGHT_HOURS, 0)) / _NIGHT_HOURS))
+
+
+def _weekend_factor(
+    sizes: Float[np.ndarray, "night asset"], weekends: Bool[np.ndarray, " night"], prior: float
+) -> float:
+    """How much larger the moves across weekends are. The further the prior is from 1, the less it is trusted."""
+    means = mean(sizes, 1)
+    long, short = (means[chosen & (means > 0)] for chosen in (weekends, ~weekends))
+    if not len(long) or not len(short):
+        return prior
+    noise, doubt = 0.5 / len(long) + 0.5 / len(short), (0.1 + 0.8 * np.log(prior)) ** 2
+    return float(prior * (long.mean() / short.mean() / prior) ** (doubt / (doubt + noise)))
 
 
 def fit_overnight(
-    moves: Float[np.ndarray, "night asset"],
-    returns: Float[np.ndarray, "time asset"],
-    opens: Bool[np.ndarray, " time"],
-    scale: Float[np.ndarray, "slot asset"],
+    bars: Bars, returns: Float[np.ndarray, "time asset"], scale: Float[np.ndarray, "slot asset"], session: Session
 ) -> Overnight:
     """Fit to real moves, given the standardised `returns` and their `scale`.
 
     Nights are few, so every estimate leans on the other assets and on the day's own bars.
     """
     filtered = [
-        lfilter([1], [1, -_decay(len(scale))], x, axis=0)[np.flatnonzero(opens) - 1]
+        lfilter([1], [1, -_decay(len(scale))], x, axis=0)[np.flatnonzero(bars.opens) - 1]
         for x in (np.abs(np.nan_to_num(returns)), np.isfinite(returns))
     ]
     day = np.sqrt((scale**2).sum(0))
-    shocks = moves / day / np.asarray(_response((filtered[0] + 1) / (filtered[1] + 1)))
+    shocks = bars.overnight / day / np.asarray(_response((filtered[0] + 1) / (filtered[1] + 1)))
+    weekends, closes_daily = bars.closures[bars.opens] > 1, session.hours_closed(1) > 0
+    night, weekend = (_news(session.hours_closed(days)) for days in (1 if closes_daily else 3, 3))
+    factor = _weekend_factor(np.abs(shocks), weekends, weekend / night) if closes_daily else 1.0
+    shocks[weekends] /= factor
     seen = np.isfinite(shocks)
     sizes = np.abs(np.nan_to_num(shocks))
-    pooled = (sizes.sum() + 0.5) / (seen.sum() + 1)
+    pooled = (sizes.sum() + 0.5 * night**2) / (seen.sum() + 1)
     size = (sizes.sum(0) + _PRIOR_NIGHTS * pooled) / (seen.sum(0) + _PRIOR_NIGHTS)
     sizes /= size
 
@@ -88,7 +125,7 @@ def fit_overnight(
     correlation = np.where(known, weight * observed + (1 - weight) * prior, prior)
     size = size * day / np.sqrt(2 / np.pi) / np.exp(variance / 2)
     tail = np.sqrt(variance / 2)
-    return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tail, tail)))
+    return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tail, tail, factor)))
 
 
 def updated_volatility(
@@ -98,21 +135,27 @@ def updated_volatility(
     return volatility + (1 - _decay(bars_per_day) ** len(returns)) * (jnp.abs(returns).mean(0) - volatility)
 
 
-def numbered_nights(opens: Bool[np.ndarray, "time #path"], segment: int) -> Int[np.ndarray, "time #path"]:
-    """0, or at an open its number from 1 within its segment. The nights of a segment are drawn together."""
-    within = opens.reshape(-1, segment, opens.shape[1])
-    return (within * np.cumsum(within, 1, np.int32)).reshape(opens.shape)
+def numbered_nights(closures: Int[np.ndarray, "time #path"], segment: int) -> Int[np.ndarray, "time #path"]:
+    """0, or at an open its number from 1 within its segment, negative after a weekend or a holiday.
+
+    The nights of a segment are drawn together.
+    """
+    opens = (closures > 0).reshape(-1, segment, closures.shape[1])
+    numbers = (opens * np.cumsum(opens, 1, np.int32)).reshape(closures.shape)
+    return np.where(closures > 1, np.negative(numbers), numbers)
+
+
+def closure_factors(overnight: Overnight, nights: Int[Array, "time #path"]) -> Float[Array, "time 1 #path"]:
+    """What each bar's overnight move is multiplied by: `weekend`, or 1."""
+    return jnp.where(nights[:, None] < 0, 1.0 if overnight.weekend is None else overnight.weekend, 1.0)
 
 
 def draw_nights(overnight: Overnight, noise: Noise, nights: int) -> Float[Array, "night asset path"]:
     """The coming overnight moves, were volatility as usual."""
     shock, own = noise.normals(ENGINE_STREAM, (nights, len(overnight.size)))
     market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
-    return (
-        overnight.size[:, None]
-        * jnp.exp(overnight.market_tail * market + overnight.own_tail * own)
-        * (overnight.mixing @ shock)
-    )
+    moves = jnp.exp(overnight.market_tail * market + overnight.own_tail * own) * (overnight.mixing @ shock)
+    return overnight.size[:, None] * jnp.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE)
 
 
 def overnight_covariance(overnight: Overnight, volatility: Float[Array, " asset"]) -> Float[Array, "asset asset"]:
@@ -123,6 +166,7 @@ def overnight_covariance(overnight: Overnight, volatility: Float[Array, " asset"
 
 
 def overnight_moves(
+    overnight: Overnight,
     returns: Float[Array, "time asset path"],
     shocks: Float[Array, "night asset path"],
     volatility: Float[Array, "asset path"],
@@ -131,7 +175,6 @@ def overnight_moves(
     """Put the moves into a block. `nights` is from `numbered_nights`."""
     moves = lax.optimization_barrier(shocks * _response(volatility))
     # Nights are few, and arithmetic on masks vectorises where a gather does not.
-    masks = lax.optimization_barrier(
-        (nights[:, None] == jnp.arange(len(shocks) + 1)[:, None, None, None]).astype(returns.dtype)
-    )
+    numbers = jnp.arange(len(shocks) + 1)[:, None, None, None]
+    masks = lax.optimization_barrier((jnp.abs(nights)[:, None] == numbers) * closure_factors(overnight, nights))
     return sum((mask * move for mask, move in zip(masks[1:], moves, strict=True)), masks[0] * returns)

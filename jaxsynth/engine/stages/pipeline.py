@@ -1,7 +1,7 @@
 """The one way from a model's features to bars.
 
-A stage is a pure function from one `Flow` to the next. Prices go through decode, overnight, scenario and price; plain
-values through decode and difference. Every sampling call runs these, a block at a time while it is in the cache.
+A stage is a pure function from one `Flow` to the next. Prices go through `PRICE_STAGES`, and plain values through
+`VALUE_STAGES`. Every sampling call runs these, a block at a time while it is in the cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,10 +13,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxsynth.engine.stages.martingale import without_growth
 from jaxsynth.engine.stages.overnight import overnight_moves, updated_volatility
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.features import Block, Clock, at_times, exp_of_bars
 from jaxsynth.protocol import Method
+from jaxsynth.records import present
 
 Made = dict[str, Float[Array, "time asset path"]]
 """Generated bars, by the names of their fields in `BarFields`."""
@@ -74,8 +76,14 @@ class Terms(NamedTuple):
     """What a call asks of all its bars alike."""
 
     drift: Float[Array, " asset"] | None = None
-    """The log return that each bar gains."""
+    """The expected log return of a bar."""
+    rate: Float[Array, " asset"] | None = None
+    """Or, the log of its expected growth."""
     pairing: Pairing | None = None
+    moving: Float[Array, "asset #path"] | None = None
+    """0 for an asset whose price stays where it is, and otherwise 1."""
+    shares: Float[Array, "asset #path"] | None = None
+    """The factor on volumes: today's shares for each of those in the training data, or 0 if none trade."""
 
 
 class Given(NamedTuple):
@@ -111,7 +119,7 @@ def decode(flow: Flow, given: Given) -> Flow:
     features = flow.features
     if given.method.layout.values and not given.method.takes_values:
         features = Block(None, None, features.returns)
-    returns, volumes, values = given.weights.scaling.decode(features, given.schedule.slots)
+    returns, volumes, values = given.weights.scaling.decode(features, given.schedule.slots, given.terms.shares)
     fields = {"returns": returns, "volumes": volumes, "prices": values}
     return flow.with_bars(**{name: x for name, x in fields.items() if x is not None})
 
@@ -121,27 +129,40 @@ def overnight(flow: Flow, given: Given) -> Flow:
     volatility, nights, seen = flow.state.ledger.volatility, given.schedule.nights, flow.features.returns
     if given.shocks is None or volatility is None or nights is None or seen is None:
         return flow
-    flow = flow.with_bars(returns=overnight_moves(flow.made["returns"], given.shocks, volatility, nights))
+    learned = present(given.weights.overnight)
+    flow = flow.with_bars(returns=overnight_moves(learned, flow.made["returns"], given.shocks, volatility, nights))
     return flow.with_ledger(volatility=updated_volatility(volatility, seen, given.method.layout.bars_per_day))
 
 
-def scenario(flow: Flow, given: Given) -> Flow:
-    """Correlations, volatility, shocks and drift. The model sees only the shocks, so the rest hold exactly."""
-    (slots, nights, gain, push), (drift, pairing) = given.schedule, given.terms
-    returns, carry = flow.made["returns"], flow.state.carry
+def reshape(flow: Flow, given: Given) -> Flow:
+    """A scenario's correlations and volatility. The model does not see them, so they hold exactly."""
+    returns, pairing, gain = flow.made["returns"], given.terms.pairing, given.schedule.gain
     if pairing is not None:
-        assert nights is not None
-        old = returns[:, None, pairing.assets]
+        old, nights = returns[:, None, pairing.assets], present(given.schedule.nights)[:, None]
         within, across = ((mixing * old).sum(2) for mixing in (pairing.within_days, pairing.overnight))
-        returns = returns.at[:, pairing.assets].set(jnp.where(nights[:, None] > 0, across, within))
-    if gain is not None:
-        returns *= gain
-    if push is not None:
-        returns += push
-        carry = reacted(given.method, given.weights, carry, push if gain is None else push / gain, slots)
-    if drift is not None:
-        returns += drift[:, None]
-    return flow.with_bars(returns=returns)._replace(state=flow.state._replace(carry=carry))
+        returns = returns.at[:, pairing.assets].set(jnp.where(nights != 0, across, within))
+    return flow.with_bars(returns=returns if gain is None else returns * gain)
+
+
+def grow(flow: Flow, given: Given) -> Flow:
+    """The expected growth, or the drift. Pegged and unlisted assets stay where they are."""
+    returns, schedule, terms = flow.made["returns"], given.schedule, given.terms
+    if terms.rate is not None:
+        size = present(given.weights.scaling.returns).size[0][None, :, None]
+        variance = (size if schedule.gain is None else size * schedule.gain) ** 2
+        nights = present(schedule.nights)[:, None] != 0
+        returns = without_growth(returns, given.method.centring or "bar", variance, nights) + terms.rate[:, None]
+    if terms.drift is not None:
+        returns += terms.drift[:, None]
+    return flow.with_bars(returns=returns if terms.moving is None else returns * terms.moving)
+
+
+def shock(flow: Flow, given: Given) -> Flow:
+    """A scenario's shocks. The model sees them at their own size, so that they have their usual aftermath."""
+    if (push := given.schedule.push) is None:
+        return flow
+    carry = reacted(given.method, given.weights, flow.state.carry, push, given.schedule.slots)
+    return flow.with_bars(returns=flow.made["returns"] + push)._replace(state=flow.state._replace(carry=carry))
 
 
 def price(flow: Flow, given: Given) -> Flow:
@@ -158,7 +179,7 @@ def difference(flow: Flow, given: Given) -> Flow:
     return flow.with_bars(returns=changes).with_ledger(start=values[-1])
 
 
-PRICE_STAGES: Sequence[Stage] = (decode, overnight, scenario, price)
+PRICE_STAGES: Sequence[Stage] = (decode, overnight, reshape, grow, shock, price)
 VALUE_STAGES: Sequence[Stage] = (decode, difference)
 
 

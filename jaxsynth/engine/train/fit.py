@@ -1,18 +1,20 @@
 """From a market to a model: checks, features, overnight moves, and the method's own fitting."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
+from jaxsynth.engine.ending import Ending
 from jaxsynth.engine.fitted import Fitted, context_bars, encoded
 from jaxsynth.engine.stages.overnight import fit_overnight
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.engine.train.footprint import check_fits
 from jaxsynth.engine.train.loop import all_finite, train
+from jaxsynth.engine.train.pegs import find_pegs, hardly_moves, with_stand_ins
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
 from jaxsynth.hardware import in_32_bits
@@ -42,7 +44,8 @@ def _check_length(method: Method, market: Market) -> None:
         )
 
 
-def _checked_bars(market: Market) -> Bars:
+def _checked_bars(market: Market) -> tuple[Bars, tuple[str, ...]]:
+    """The bars to learn from, and the symbols that are pegged."""
     bars = to_bars(market)
     symbols, seen = np.array(market.symbols), np.isfinite(bars.returns).sum(0)
     remedy = "Keep the others with --symbols (Market.select)."
@@ -51,20 +54,15 @@ def _checked_bars(market: Market) -> Bars:
             f"Too little data: {listing(symbols[short])} in {market.source} has fewer than {_LEAST_RETURNS} returns "
             f"up to {market.times[-1]}. {remedy}"
         )
-    if (flat := (np.abs(bars.returns) > 0).sum(0) < np.minimum(10, seen / 2)).any():
-        raise DataError(f"The price of {listing(symbols[flat])} in {market.source} is constant, or nearly so. {remedy}")
-    return bars
-
-
-def _historical_drift(market: Market, bars: Bars) -> Float[np.ndarray, " asset"]:
-    """Each symbol's log return a year, from its first price to its last."""
-    prices, seen = np.log(market.prices.to_numpy()), market.prices.notna().to_numpy()
-    first, last, columns = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0), np.arange(seen.shape[1])
-    total = prices[last, columns] - prices[first, columns]
-    for time, symbol in market.excluded:
-        if time in market.times:
-            total[market.symbols.index(symbol)] -= np.nan_to_num(np.log(market.prices[symbol].dropna()).diff()[time])
-    return total / (bars.rows[last] - bars.rows[first]) * market.session.bars_per_year
+    pegged, flat = find_pegs(market, bars), hardly_moves(bars)
+    if (stuck := flat if flat.all() else flat & ~pegged).any():
+        raise DataError(
+            f"The price of {listing(symbols[stuck])} in {market.source} is constant, or nearly so. {remedy}"
+        )
+    if not pegged.any():
+        return bars, ()
+    logging.getLogger("jaxsynth").warning("Pegged, and so carried at the last price: %s.", listing(symbols[pegged]))
+    return with_stand_ins(bars, pegged), tuple(symbols[pegged].tolist())
 
 
 _encoded = jax.jit(encoded, static_argnums=0)
@@ -93,7 +91,7 @@ def fit(
 ) -> Fitted:
     check_fits(method, market)
     _check_length(method, market)
-    bars = _checked_bars(market) if method.layout.returns else None
+    bars, pegged = _checked_bars(market) if method.layout.returns else (None, ())
     raw = real_window(market)[0] if bars is None else Window.of(bars)
     scaling = fit_scaling(raw, method.layout.bars_per_day, method.features, method.ticks)
     real, others = _encoded(method, scaling, raw), [] if content is None else [_content(method, content)]
@@ -102,16 +100,17 @@ def fit(
     overnight = None
     if bars and scaling.returns and market.session.has_nights:
         returns, size = np.asarray(real.series.returns), np.asarray(scaling.returns.size)
-        overnight = fit_overnight(bars.overnight, returns, bars.opens, size)
+        overnight = fit_overnight(bars, returns, size, market.session)
 
     if isinstance(method, Trained):
         checkpoints = None
         if checkpoint is not None:
             from jaxsynth.engine.train.checkpoints import Checkpoints
 
+            learned_from = bars and (bars.returns, bars.volumes, bars.overnight, bars.slots, bars.opens, bars.rows)
             identity = {
                 "model": method.name,
-                "data": digest(jax.tree.leaves((bars or raw, others))),
+                "data": digest(jax.tree.leaves((learned_from or raw, others))),
                 "seed": seed,
                 **method.options(),
                 "steps": None,
@@ -125,5 +124,5 @@ def fit(
     if not all_finite(jax.device_get(weights)):
         raise TrainingError(f"Fitting {method.name} to {market.source} gave weights that are not finite.")
     history = market.tail(context_bars(method) + 1)
-    drift = np.zeros(len(market.symbols)) if bars is None else _historical_drift(market, bars)
-    return Fitted(method, weights, history, (market.times[0], market.times[-1]), drift, log)
+    drift = np.zeros(len(market.symbols)) if bars is None else bars.drift * market.session.bars_per_year
+    return Fitted(method, weights, history, Ending.of(market), pegged, (market.times[0], market.times[-1]), drift, log)

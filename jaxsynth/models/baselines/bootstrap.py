@@ -32,6 +32,8 @@ class Bootstrap(Method):
     name = "bootstrap"
     revision = 2
     params_record = Days
+    centring = "usual"
+    real_data = "every training bar"
     takes_values = True
 
     length: int = 30
@@ -51,6 +53,10 @@ class Bootstrap(Method):
     @property
     def least_bars(self) -> int:
         return 2 * self.length
+
+    @property
+    def recent_bars(self) -> int:
+        return 0
 
     def prepare(self, real: Window) -> Days:
         """The first and last days are filled out with the same bars of another day."""

@@ -33,6 +33,7 @@ class GBM(Method):
     name = "gbm"
     revision = 2
     params_record = Mixings
+    centring = "usual"
     takes_values = True
 
     @classmethod
@@ -46,6 +47,10 @@ class GBM(Method):
     @property
     def block(self) -> int:
         return 40
+
+    @property
+    def recent_bars(self) -> int:
+        return 0
 
     def prepare(self, real: Window) -> Mixings:
         return Mixings(*(None if x is None else jnp.asarray(mixing(pairwise(np.asarray(x)))) for x in real.series))

@@ -81,6 +81,7 @@ class Comets(Adversarial):
     name = "comets"
     revision = 2
     params_record = Params
+    centring = "bar"
     takes_values = True
     contagion = False
     path_axis = 1

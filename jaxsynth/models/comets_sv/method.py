@@ -26,6 +26,7 @@ from jaxsynth.models.nn.windows import Starts, choose_starts, draw, spaced
 from jaxsynth.models.volatility.forecast import Outlook, residuals
 from jaxsynth.models.volatility.forecaster import Forecaster, Patches, default_memory, default_patch
 from jaxsynth.models.volatility.memory import Memory, update
+from jaxsynth.models.volatility.remembering import Remembering
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
 from jaxsynth.records import present
@@ -73,7 +74,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CometsSV(Adversarial):
+class CometsSV(Remembering, Adversarial):
     """`patch` is the bars made at once, and `memory` the longest time scale, in patches.
 
     `adversarial` weighs the critic's score against the moment loss.
@@ -82,6 +83,7 @@ class CometsSV(Adversarial):
     name = "comets-sv"
     revision = 2
     params_record = Params
+    centring = "bar"
     takes_values = True
     ticks = True
 
@@ -107,10 +109,6 @@ class CometsSV(Adversarial):
     @property
     def block(self) -> int:
         return self.patch
-
-    @property
-    def context(self) -> int:
-        return self.forecaster.context
 
     @property
     def stride(self) -> int:
@@ -309,11 +307,8 @@ class CometsSV(Adversarial):
         rounded = None if self.backend == "float32" else Rounded.of(coefficients.network, jnp.dtype(self.backend))
         return Packed(params.forecast, coefficients, rounded)
 
-    def start(self, params: PyTree, history: Window) -> Memory:
-        return self.forecaster.start(history)
-
-    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"]) -> Memory:
-        return self.forecaster.sliding_starts(real, ends)
+    def sliding_starts(self, params: PyTree, real: Window, ends: Int[Array, " path"], summary: PyTree | None) -> Memory:
+        return self.forecaster.sliding_starts(params.forecast, real, ends, summary)
 
     def advance(self, params: Params | Packed, carry: Memory, noise: Noise, clock: Clock) -> tuple[Memory, Block]:
         forecast, coefficients, faster = params if isinstance(params, Packed) else self.pack(params)

@@ -15,8 +15,8 @@ from jaxsynth.engine.sample.devices import Program
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.request import Rows
 from jaxsynth.engine.sample.rollout import Beginnings
-from jaxsynth.engine.stages.overnight import overnight_covariance
-from jaxsynth.engine.stages.pipeline import Given, Made, Schedule, run_stages
+from jaxsynth.engine.stages.overnight import closure_factors, overnight_covariance
+from jaxsynth.engine.stages.pipeline import Given, Made, Schedule, Terms, run_stages
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import JaxsynthError, listing
 from jaxsynth.io.paths import Paths
@@ -100,6 +100,7 @@ def _window(
     origins: Int[Array, " path"],
     noise: Noise,
     schedule: Schedule,
+    terms: Terms,
     labels: dict[str, Int[Array, "time #path"]],
     known: Equations | None,
     strength: Float[Array, ""],
@@ -110,7 +111,7 @@ def _window(
         weights = weights._replace(scaling=weights.scaling._replace(returns=moves._replace(still=0 * moves.still)))
 
     def bars(x: Latent) -> Made:
-        return run_stages(Given(method, weights, schedule), state, setting.signed(setting.bars(x), stretch))[1]
+        return run_stages(Given(method, weights, schedule, terms), state, setting.signed(setting.bars(x), stretch))[1]
 
     def residuals(x: Latent) -> Float[Array, "equation path"]:
         assert known is not None
@@ -127,7 +128,8 @@ def _window(
             # An opening bar is a bar like the others, at the size of an overnight move.
             night = jax.vmap(lambda own: jnp.diag(overnight_covariance(weights.overnight, own)), 1, 1)(volatility)  # type: ignore[arg-type]
             usual = moves.size[0][:, None] * ((np.pi / 2) ** 0.5 * volatility if method.conditional else 1.0)
-            stretch = jnp.where(schedule.nights[:, None] > 0, jnp.sqrt(night) / usual, 1)
+            size = closure_factors(weights.overnight, schedule.nights) * jnp.sqrt(night)
+            stretch = jnp.where(schedule.nights[:, None] != 0, size / usual, 1)
         setting = method.setting(weights.params, state.carry, noise, schedule.slots)
         fix = None if known is None else _projection(residuals, setting.normals(jnp.int32(0)))
         drawn = (setting if penalty is None else setting._replace(guide=guide)).draw(fix=fix)
@@ -143,7 +145,8 @@ def constrained(job: Job, method: DiffTime, known: Equations | None, penalty: Tr
         origins, bars = request.origins_of(rows), range(method.window)
         schedule = jax.tree.map(lambda x: x[: method.window], request.schedule(rows, 0, method.window))
         own = None if known is None else _relative(known, request.origins.prices[origins], method.layout.returns)
-        inputs = job.beginnings, origins, request.noise(rows), schedule, request.labels(rows, bars), own
+        terms = request.terms(rows)._replace(rate=None, drift=None)  # The equations are linear in log returns.
+        inputs = job.beginnings, origins, request.noise(rows), schedule, terms, request.labels(rows, bars), own
         return job.devices.run(Program(_window, 2), method, penalty, job.sampler.weights, *inputs, np.float32(strength))
 
     return job.paths_from(make)

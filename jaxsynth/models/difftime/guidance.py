@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import pandas as pd
 
 from jaxsynth.engine.fitted import Fitted, context_bars, encoded
-from jaxsynth.engine.sample.origins import conform
+from jaxsynth.engine.sample.histories import beside
 from jaxsynth.errors import DataError, JaxsynthError, whole_number
 from jaxsynth.hardware import in_32_bits
 from jaxsynth.io.market import Market, Source
@@ -62,10 +62,11 @@ def guided(
     if weight is not None and not (isinstance(weight, Real) and abs(float(weight)) <= MOST_WEIGHT):
         raise JaxsynthError(f"weight must be None, or a number of at most {MOST_WEIGHT:g} in size; not {weight!r}.")
     method = Guided(model.method.layout, **model.method.options(), critic=described(gan.method), mode=mode)
-    market = conform(train, model.history)
+    market, ending = beside(model, train)[0]
     if len(market) < method.least_bars:
         raise DataError(f"Too little data: train has {len(market):,} bars, and guidance needs {method.least_bars:,}.")
-    real = encoded(method, model.weights.scaling, jax.tree.map(jnp.asarray, real_window(market)[0]))
+    in_training_shares = replace(market, volumes=None if market.volumes is None else market.volumes / ending.shares)
+    real = encoded(method, model.weights.scaling, jax.tree.map(jnp.asarray, real_window(in_training_shares)[0]))
     seed = whole_number("seed", seed, 0, 2**31 - 1)
     params = tune(method, model.weights.params._replace(guide=guide), real, weight, head, seed)
 
@@ -78,5 +79,6 @@ def guided(
         method=method,
         weights=model.weights._replace(params=params),
         history=earlier if longer else model.history,
+        ending=model.ending._replace(summary=None, shares=ending.shares) if longer else model.ending,
         training_range=(min(times), max(times)),
     )

@@ -79,6 +79,14 @@ class Guided(DiffTime):
     def context(self) -> int:
         return max(super().context, self.gan.context)
 
+    @property
+    def recent_bars(self) -> int:
+        return self.gan.recent_bars + -self.gan.recent_bars % self.stride
+
+    def summary(self, carry: Carry) -> PyTree:
+        """The diffusion's own, with the critic's beside it."""
+        return {**(super().summary(carry) or {}), "critic": self.gan.summary(carry.critic)}
+
     def memory_of(self, carry: Carry) -> PyTree:
         return carry.own
 
@@ -86,11 +94,12 @@ class Guided(DiffTime):
         guide = present(params.guide)
         return guide.own_scaling.converted(bars, clock, guide.scaling)
 
-    def start(self, params: Params, history: Window) -> Carry:
+    def resume(self, params: Params, history: Window, summary: PyTree | None) -> Carry:
         own, past = (jax.tree.map(lambda x, n=n: x[-n:], history) for n in (super().context, self.gan.context))
         bars = self._for_critic(params, Block(*jax.tree.map(lambda x: x[..., None], past.series)), past.slots[:, None])
         past = past._replace(series=Series(*jax.tree.map(lambda x: x[..., 0], bars)))
-        return Carry(super().start(params, own), self.gan.start(present(params.guide).gan, past))
+        critic = self.gan.resume(present(params.guide).gan, past, summary and summary.get("critic"))
+        return Carry(super().resume(params, own, summary), critic)
 
     def _as_gan(self, past: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.moveaxis(x, self.path_axis, self.gan.path_axis), past)

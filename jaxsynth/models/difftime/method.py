@@ -23,6 +23,7 @@ from jaxsynth.models.volatility.forecast import FLOOR, Outlook, of_values_alone,
 from jaxsynth.models.volatility.forecaster import Forecaster, default_memory, default_patch
 from jaxsynth.models.volatility.levels import Levels, fit_levels, with_levels
 from jaxsynth.models.volatility.memory import Memory
+from jaxsynth.models.volatility.remembering import Remembering
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout, Metrics, Saved, Trained, choice
 
@@ -82,7 +83,7 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DiffTime(Trained):
+class DiffTime(Remembering, Trained):
     """`window` is the bars made at once, and `patch` the bars in a token.
 
     `conditional` windows follow the clock and a forecast from the past. `whiten` diffuses windows without their
@@ -92,6 +93,7 @@ class DiffTime(Trained):
     name = "difftime"
     revision = 2
     params_record = Params
+    centring = "block"
     takes_values = True
     ticks = True
     validate_every = 200
@@ -297,9 +299,6 @@ class DiffTime(Trained):
         outlook = self.outlook(params, self.memory_of(carry), slots)[0]
         return params._replace(levels=fit_levels(residuals(real, outlook), residuals(made, outlook)))
 
-    def memory_of(self, carry: PyTree) -> Memory | None:
-        return carry
-
     def after_each(self, params: Params, carry: PyTree, slots: Clock, key: PRNGKeyArray) -> Block:
         """One window for each of many paths, in features."""
         devices, inputs = Devices(hardware.local_mesh(1)), jax.device_get((carry, slots))
@@ -315,8 +314,8 @@ class DiffTime(Trained):
         size = min(devices.chunk_size(self, count, 0), count)
         return hardware.in_chunks(make, range(count), size, devices.workers(False)).paths_last()
 
-    def start(self, params: Params, history: Window) -> PyTree:
-        return self.forecaster.start(history) if self.conditional else None
+    def resume(self, params: Params, history: Window, summary: PyTree | None) -> PyTree:
+        return super().resume(params, history, summary) if self.conditional else None
 
     def setting(self, params: Params, carry: PyTree, noise: Noise, clock: Clock) -> Setting:
         """Returns take the window's random sign last of all, which leaves them no drift whatever the weights."""

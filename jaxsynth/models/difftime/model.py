@@ -83,7 +83,7 @@ class DiffusionModel(Model):
             sampler: In place of the model's: "ddpm", "ddpm-posterior" or "ddim".
             sampling_steps: In place of the model's: up to 50.
         """
-        if odd := [name for name in ("days", "steps", "scenario", "drift") if name in options]:
+        if odd := [name for name in ("days", "steps", "scenario", "drift", "rate") if name in options]:
             raise JaxsynthError(
                 f"windows makes {self.method.window} bars under its own constraints, and takes no {odd[0]}."
             )

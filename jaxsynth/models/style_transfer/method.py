@@ -75,6 +75,8 @@ class StyleTransfer(Trained):
 
     name = "style-transfer"
     params_record = Params
+    centring = "bar"
+    real_data = "every return of the style, and up to a million of the content"
     path_axis = 1
     validate_every = 250
     takes_content = True

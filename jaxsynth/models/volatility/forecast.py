@@ -164,6 +164,17 @@ def residuals(patches: Block, outlook: Outlook) -> Block:
     )
 
 
+def usual_memory(variables: PyTree, layout: Layout) -> Memory:
+    """The typical memory of the training data, without a path axis."""
+    typical = variables["typical"]
+    averages, level = typical["level"][..., 0], typical["level"][-1, ..., 0] if layout.levels else None
+    if not layout.returns:
+        return Memory(None, level, None, None)
+    size = jnp.exp(averages[0])
+    common = jnp.exp(typical["together"]) * size.mean(1, keepdims=True)
+    return Memory(size - FLOOR, level, jnp.zeros_like(size[:FAST_SCALES]), common - FLOOR)
+
+
 def shifted(variables: PyTree, change: Float[Array | np.ndarray, "series asset"]) -> PyTree:
     """A forecast's variables, with its intercepts moved."""
     learned = variables["params"]

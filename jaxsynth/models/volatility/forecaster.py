@@ -11,8 +11,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.market.features import Block, Window
-from jaxsynth.models.volatility.forecast import MOST_PERSISTENCE, Forecast, Outlook, fit_forecast
-from jaxsynth.models.volatility.memory import Memory, Rates, cut, moved, remember, remember_windows, update
+from jaxsynth.models.volatility.forecast import MOST_PERSISTENCE, Forecast, Outlook, fit_forecast, usual_memory
+from jaxsynth.models.volatility.memory import Memory, Rates, cut, moved, recall, remember, update
 from jaxsynth.protocol import Layout
 
 _SCALES = 7
@@ -64,7 +64,7 @@ class Forecaster:
     @partial(jax.jit, static_argnums=0)
     def cut(self, real: Window) -> Patches:
         """The last patch ends with the data."""
-        before = remember(real.series, self.patch, self.rates)[1]
+        before = remember(real.series, self.patch, self.rates)
         return Patches(before, cut(real.series, self.patch), real.slots[len(real.slots) % self.patch :: self.patch])
 
     def fit(self, patches: Patches, horizon: int = 1) -> PyTree:
@@ -87,12 +87,19 @@ class Forecaster:
         outlook: Any = self.network.apply(variables, memory, slots)
         return outlook
 
-    def start(self, history: Window) -> Memory:
-        return remember(history.series, self.patch, self.rates)[0]
+    def _recalled(self, variables: PyTree, real: Window, shifts: Array | None, summary: PyTree | None) -> Memory:
+        before = usual_memory(variables, self.layout) if summary is None else Memory(*map(summary.get, Memory._fields))
+        return recall(real.series, self.patch, self.rates, shifts, before, summary is not None)
 
-    def sliding_starts(self, real: Window, ends: Int[Array, " path"]) -> Memory:
+    def resume(self, variables: PyTree, history: Window, summary: PyTree | None) -> Memory:
+        """See `Method.resume`. A summary is a memory as a dict."""
+        return jax.tree.map(lambda x: x[0], self._recalled(variables, history, None, summary))
+
+    def sliding_starts(
+        self, variables: PyTree, real: Window, ends: Int[Array, " path"], summary: PyTree | None
+    ) -> Memory:
         """See `Method.sliding_starts`. The stride is the patch."""
-        return remember_windows(real.series, self.patch, self.rates, (ends - self.context) // self.patch)
+        return self._recalled(variables, real, (ends - self.context) // self.patch, summary)
 
     def react(self, memory: Memory, moves: Float[Array, "time asset #path"]) -> Memory:
         return moved(memory, moves, self.rates, self.patch)

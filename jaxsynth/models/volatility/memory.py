@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsynth.market.features import Block, Series
-from jaxsynth.stats.sliding import Step, over_windows
+from jaxsynth.stats.sliding import Step, all_as_one, filled_out, over_windows
 
 Rates = Float[np.ndarray, " scale"]
 
@@ -79,15 +79,15 @@ def moved(memory: Memory, moves: Float[Array, "time asset #path"], rates: Rates,
     )
 
 
-def _real_averages(real: Series, patch: int, rates: Rates, averaged: Callable) -> list[Any]:
-    """`averaged(step_of, inputs, first)` for each of the memory's fields that these real bars have.
+def _real_averages(real: Series, patch: int, rates: Rates, averaged: Callable, *others: Memory) -> list[Any]:
+    """`averaged(step_of, inputs, first, *others)` for each of the memory's fields that these real bars have.
 
     A missing bar leaves an average where it was, so halts are not remembered as calm. So each average is a weighted
     sum over its total weight, and where the past is short it covers what there is. `first` is that pair before any
     patch. With complete data this tends to `update`.
     """
 
-    def one(values: Array | None, neutral: float, rates: Rates) -> Any:
+    def one(values: Array | None, neutral: float, rates: Rates, *others: Array | None) -> Any:
         if values is None:
             return None
 
@@ -98,9 +98,9 @@ def _real_averages(real: Series, patch: int, rates: Rates, averaged: Callable) -
         bars = jnp.unstack(values[len(values) % patch :].reshape(-1, patch, values.shape[1]), axis=1)
         shares, sums = (reduce(jnp.add, parts) / patch for parts in zip(*map(_seen_and_value, bars), strict=True))
         weight = jnp.ones(values.shape[1]) * rates[:, None] / 4
-        return averaged(step_of, (shares, sums), (neutral * weight, weight))
+        return averaged(step_of, (shares, sums), (neutral * weight, weight), *others)
 
-    return list(map(one, _observed(real, _mean_of_seen), _NEUTRAL, (rates, rates, rates[:FAST_SCALES], rates)))
+    return list(map(one, _observed(real, _mean_of_seen), _NEUTRAL, (rates, rates, rates[:FAST_SCALES], rates), *others))
 
 
 @jax.jit
@@ -112,24 +112,29 @@ def _stepped(step: Step, total: Array, weight: Array) -> tuple[Array, Array]:
     return step(total), step._replace(push=step.rate)(weight)
 
 
-def remember(real: Series, patch: int, rates: Rates) -> tuple[Memory, Memory]:
-    """The memory after real bars, without a path axis, and the memory before each patch that `cut` makes of them."""
-
-    def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> tuple[Array, Array]:
-        last, before = lax.scan(lambda pair, x: (_stepped(step_of(x), *pair), pair[0] / pair[1]), first, inputs)
-        return last[0] / last[1], jnp.moveaxis(before, 0, -1)
-
-    pairs = [pair or (None, None) for pair in _real_averages(real, patch, rates, averaged)]
-    return Memory(*(pair[0] for pair in pairs)), Memory(*(pair[1] for pair in pairs))
-
-
-def remember_windows(real: Series, patch: int, rates: Rates, shifts: Int[Array, " window"]) -> Memory:
-    """The memory after half of the patches, starting from each shift, stacked on axis 0."""
+def remember(real: Series, patch: int, rates: Rates) -> Memory:
+    """The memory before each patch that `cut` makes of the training data."""
 
     def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array]) -> Array:
-        return jnp.divide(*_stepped(over_windows(step_of, inputs, shifts), *first))
+        before = lax.scan(lambda pair, x: (_stepped(step_of(x), *pair), pair[0] / pair[1]), first, inputs)[1]
+        return jnp.moveaxis(before, 0, -1)
 
     return Memory(*_real_averages(real, patch, rates, averaged))
+
+
+def recall(
+    real: Series, patch: int, rates: Rates, shifts: Int[Array, " window"] | None, before: Memory, known: bool
+) -> Memory:
+    """The memory after a history, stacked on axis 0: after half of its patches from each shift, or else after them all.
+
+    If the memory `before` the history is not `known`, it is the usual one, and only makes up for a lack of bars.
+    """
+
+    def averaged(step_of: Callable, inputs: Any, first: tuple[Array, Array], before: Array) -> Array:
+        step = all_as_one(jax.vmap(step_of)(inputs)) if shifts is None else over_windows(step_of, inputs, shifts)
+        return step(before) if known else filled_out(*_stepped(step, *first), before)
+
+    return Memory(*_real_averages(real, patch, rates, averaged, before))
 
 
 def _mean_of_seen(x: Float[Array, "time asset"]) -> Float[Array, "time 1"]:

@@ -18,6 +18,7 @@ from jaxsynth.models.volatility.forecast import Outlook, residuals
 from jaxsynth.models.volatility.forecaster import Forecaster, default_memory, default_patch
 from jaxsynth.models.volatility.levels import Levels, fit_levels, with_levels
 from jaxsynth.models.volatility.memory import Memory
+from jaxsynth.models.volatility.remembering import Remembering
 from jaxsynth.models.wavelet_gan import head
 from jaxsynth.models.wavelet_gan.networks import Discriminator, Estimate, Generator, subsample
 from jaxsynth.models.wavelet_gan.targets import detrended, huber, reweighted, scale_factor
@@ -86,7 +87,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WaveletGAN(Trained):
+class WaveletGAN(Remembering, Trained):
     """`windows` windows of `window` bars, which overlap by `overlap`, give the next `horizon` bars.
 
     The published losses make a point forecast, and its rollouts feed back the previous estimate. The scored ones add
@@ -95,6 +96,7 @@ class WaveletGAN(Trained):
 
     name = "wavelet-gan"
     params_record = Params
+    centring = "bar"
     ticks = True
 
     steps: int = 2000
@@ -163,6 +165,10 @@ class WaveletGAN(Trained):
     @property
     def context(self) -> int:
         return max(self.candles, self.forecaster.context)
+
+    @property
+    def recent_bars(self) -> int:
+        return self.candles + -self.candles % self.forecaster.patch
 
     @property
     def least_bars(self) -> int:
@@ -372,10 +378,12 @@ class WaveletGAN(Trained):
         returns = left * jnp.exp(present(outlook.size)) if self.scored else point
         return Block(returns, None if volumes is None or outlook.level is None else volumes + outlook.level)
 
-    def start(self, params: Params, history: Window) -> Carry:
-        return self._carry(
-            jnp.nan_to_num(present(history.series.returns)[-self.candles :]), self.forecaster.start(history)
-        )
+    def memory_of(self, carry: Carry) -> Memory:
+        return carry.memory
+
+    def resume(self, params: Params, history: Window, summary: PyTree | None) -> Carry:
+        candles = jnp.nan_to_num(present(history.series.returns)[-self.candles :])
+        return self._carry(candles, super().resume(params, history, summary))
 
     def advance(self, params: Params, carry: Carry, noise: Noise, clock: Clock) -> tuple[Carry, Block]:
         estimate, spread, outlook = self._think(params, carry, noise, clock[0])

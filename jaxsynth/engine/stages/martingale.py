@@ -1,0 +1,39 @@
+"""Returns under which a price's expected growth is zero.
+
+A model makes moves r with a mean of zero. Taken as log returns, they would make prices grow by half their variance.
+Taken as simple returns they make a martingale, whatever their volatility and skew, and nobody has to know the variance:
+
+    log return = log(1 + s(r)),    s(r) = r / (1 + r^4)^(1/4)
+
+s is r to within 0.2% up to a move of 0.3, and stays between -1 and 1, so no tail can spoil the mean. A move of zero
+stays zero.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxsynth.protocol import Centring
+
+Returns = Float[Array, "time asset path"]
+
+_LARGEST_MOVE = 8.0
+"""Past this, float32 cannot tell s from -1."""
+
+
+def _as_simple(moves: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    moves = jnp.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE)
+    root = lax.rsqrt(1 + moves**4)
+    return jnp.log1p(moves * root * lax.rsqrt(root))
+
+
+def without_growth(
+    moves: Returns, centring: Centring, variance: Float[Array, "#time asset #path"], nights: Bool[Array, "time 1 #path"]
+) -> Returns:
+    """The log returns of one block. `variance` is that of the real bars, and `nights` marks the overnight moves."""
+    if centring == "usual":
+        return jnp.where(nights, _as_simple(moves), moves - variance / 2)
+    if centring == "block":  # The sum takes the map, and the bars share the change by their squares.
+        total, squares = moves.sum(0), moves**2
+        return moves + (_as_simple(total) - total) * squares / (squares.sum(0) + 1e-20)
+    return _as_simple(moves)
