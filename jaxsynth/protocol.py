@@ -132,6 +132,8 @@ class Method(ABC):
     """Whether the smallest generated returns become exact zeros."""
     centring: ClassVar[Centring | None] = None
     """How the engine can make its prices martingales. With None, its drift is left alone unless a rate is asked for."""
+    mean_size: ClassVar[float | None] = None
+    """The mean absolute value of its returns' features, if by design that is not the real ones'."""
     real_data: ClassVar[str | None] = None
     """What its parameters hold of the training data, if anything. Saving tells the user."""
     contagion: ClassVar[bool] = True

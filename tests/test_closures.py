@@ -32,7 +32,7 @@ def test_missing_days_are_not_learned_as_one_night():
     days = pd.bdate_range("2023-01-02", periods=1500)
     table = made_up(hours(days, 10, 6), 5e-3)
     kept = np.random.default_rng(1).random(len(days)) < 0.6
-    opens = js.fit(table[kept.repeat(6)], "gbm").sample(400, days=5).returns[:, ::6]
+    opens = js.fit(table[kept.repeat(6)], "gbm").sample(100, days=100).returns[:, ::6]
     assert opens.std() == pytest.approx(5e-3, rel=0.1)
 
 

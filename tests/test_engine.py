@@ -134,7 +134,7 @@ def test_an_origin_s_state_is_that_of_the_method_s_own_start(market):
 
 def test_origins_may_be_written_in_any_way(market):
     zoned = js.read(market.prices.tz_localize("America/New_York"))
-    forms = ["2024-01-10 10:00", pd.Timestamp("2024-01-10 15:00", tz="UTC"), np.datetime64("2024-01-10T09:59:59.5")]
+    forms = ["2024-01-10 10:00", pd.Timestamp("2024-01-10 15:00", tz="UTC"), np.datetime64("2024-01-10T10:02:59.5")]
     paths = js.fit(zoned, "gbm").sample(1, steps=1, history=zoned, origins=forms)
     assert {str(times[0]) for times in paths.timelines} == {"2024-01-10 10:00:00-05:00"}
 

@@ -64,7 +64,7 @@ def test_under_zero_drift_the_same_measure_finds_half_the_variance():
 @pytest.mark.parametrize("name", ["garch", "gbm"])
 def test_a_year_s_growth_is_zero_on_daily_bars_with_crashes(name):
     model = js.fit(daily_market(0.3), name)
-    growth, error = yearly_growth(model, 4000, YEAR)
+    growth, error = yearly_growth(model, 8000, YEAR)
     assert np.abs(growth).max() < 0.002 and error.max() < 0.0005
     ends = model.map(lambda path: path.prices[-1] / path.start_prices, 20_000, days=YEAR).astype(float)
     assert np.log(ends).std(0).min() > 0.5 and (np.abs(ends.mean(0) - 1) < 3 * ends.std(0) / 20_000**0.5).all()

@@ -12,6 +12,8 @@ from jaxsynth.engine.ending import Ending
 from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample.beginnings import begin
 from jaxsynth.engine.sample.devices import DryDevices
+from jaxsynth.engine.sample.histories import History
+from jaxsynth.engine.sample.origins import at_end
 from jaxsynth.engine.sample.planner import Planner
 from jaxsynth.engine.stages.pipeline import Schedule, Terms
 from jaxsynth.engine.stages.weights import Weights
@@ -70,7 +72,7 @@ def rehearse(planner: Planner) -> None:
     fitted, method, devices = planner.fitted, planner.fitted.method, DryDevices(planner.devices.mesh)
     sampler, paths = copy(planner.plain), devices.chunk_size(method, 1, 0)
     sampler.devices = devices
-    beginnings = begin(method, sampler.weights, planner.own_origins, devices)
+    beginnings = begin(method, sampler.weights, at_end(fitted, History(fitted.history, fitted.ending)), devices)
     state, clock = sampler.first_state(beginnings, np.zeros(paths, np.int32)), np.zeros((method.block, 1), np.int32)
     terms = Terms(rate=np.zeros(method.layout.assets, np.float32))  # type: ignore[arg-type]
     made = sampler.next_bars(fitted.fields, state, Noise.of(0, paths), Schedule(clock, clock), terms)[1]  # type: ignore[arg-type]

@@ -50,8 +50,9 @@ class Planner:
 
     @cached_property
     def own_origins(self) -> Origins:
-        """The end of the model's own history."""
-        return at_end(self.fitted, History(self.fitted.history, self.fitted.ending))
+        """The end of the model's own history, reached as its saved form reaches it, so that both round alike."""
+        fitted = self.summarised() if self.fitted.method.recent_bars else self.fitted
+        return at_end(fitted, History(fitted.history, fitted.ending))
 
     @cached_property
     def _own_beginnings(self) -> Beginnings:

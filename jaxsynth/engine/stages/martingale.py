@@ -3,28 +3,24 @@
 A model makes moves r with a mean of zero. Taken as log returns, they would make prices grow by half their variance.
 Taken as simple returns they make a martingale, whatever their volatility and skew, and nobody has to know the variance:
 
-    log return = log(1 + s(r)),    s(r) = r / (1 + r^4)^(1/4)
+    log return = log(1 + r)
 
-s is r to within 0.2% up to a move of 0.3, and stays between -1 and 1, so no tail can spoil the mean. A move of zero
+r is first held within `LARGEST_MOVE` either way, so that no tail can end a price or spoil its mean. A move of zero
 stays zero.
 """
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxsynth.protocol import Centring
 
 Returns = Float[Array, "time asset path"]
 
-_LARGEST_MOVE = 8.0
-"""Past this, float32 cannot tell s from -1."""
+LARGEST_MOVE = 0.75
 
 
 def _as_simple(moves: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    moves = jnp.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE)
-    root = lax.rsqrt(1 + moves**4)
-    return jnp.log1p(moves * root * lax.rsqrt(root))
+    return jnp.log1p(jnp.clip(moves, -LARGEST_MOVE, LARGEST_MOVE))
 
 
 def without_growth(

@@ -90,9 +90,13 @@ def _weekend_factor(
 
 
 def fit_overnight(
-    bars: Bars, returns: Float[np.ndarray, "time asset"], scale: Float[np.ndarray, "slot asset"], session: Session
+    bars: Bars,
+    returns: Float[np.ndarray, "time asset"],
+    scale: Float[np.ndarray, "slot asset"],
+    session: Session,
+    mean_size: float | None,
 ) -> Overnight:
-    """Fit to real moves, given the standardised `returns` and their `scale`.
+    """Fit to real moves, given the standardised `returns` and their `scale`. See `Method.mean_size`.
 
     Nights are few, so every estimate leans on the other assets and on the day's own bars.
     """
@@ -124,6 +128,8 @@ def fit_overnight(
     weight = len(shocks) / (len(shocks) + 10 * _PRIOR_NIGHTS)
     correlation = np.where(known, weight * observed + (1 - weight) * prior, prior)
     size = size * day / np.sqrt(2 / np.pi) / np.exp(variance / 2)
+    if mean_size is not None:
+        size *= np.asarray(_response(mean(np.abs(returns)) / mean_size))
     tail = np.sqrt(variance / 2)
     return Overnight(*(jnp.asarray(x, jnp.float32) for x in (size, mixing(correlation), tail, tail, factor)))
 

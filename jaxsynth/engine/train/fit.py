@@ -100,7 +100,7 @@ def fit(
     overnight = None
     if bars and scaling.returns and market.session.has_nights:
         returns, size = np.asarray(real.series.returns), np.asarray(scaling.returns.size)
-        overnight = fit_overnight(bars, returns, size, market.session)
+        overnight = fit_overnight(bars, returns, size, market.session, method.mean_size)
 
     if isinstance(method, Trained):
         checkpoints = None

@@ -34,6 +34,7 @@ class GBM(Method):
     revision = 2
     params_record = Mixings
     centring = "usual"
+    mean_size = (2 / np.pi) ** 0.5
     takes_values = True
 
     @classmethod
