@@ -40,7 +40,8 @@ def _one_to_two(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
     return lax.bitcast_convert_type((bits >> np.uint32(9)) | np.uint32(0x3F800000), jnp.float32)
 
 
-def _polynomial(x: Float[Array, "..."], coefficients: Sequence[float]) -> Float[Array, "..."]:
+def polynomial(x: Float[Array, "..."], coefficients: Sequence[float]) -> Float[Array, "..."]:
+    """By Horner's rule, with the constant first among the coefficients."""
     total = x * coefficients[-1] + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
         total = total * x + coefficient
@@ -57,7 +58,7 @@ def box_muller(a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array,
     radius = square * lax.rsqrt(square)
     angle = (_one_to_two(b) - 1.5) * pi
     mirror = lax.bitcast_convert_type((b << np.uint32(31)) | np.uint32(0x3F800000), jnp.float32)
-    return (radius * mirror * _polynomial(angle * angle, _COSINE), radius * angle * _polynomial(angle * angle, _SINE))
+    return (radius * mirror * polynomial(angle * angle, _COSINE), radius * angle * polynomial(angle * angle, _SINE))
 
 
 def below(bits: UInt32[Array, "..."], count: int) -> Int[Array, "..."]:

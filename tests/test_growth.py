@@ -112,6 +112,13 @@ def test_any_move_gives_a_finite_return_and_its_opposite_undoes_its_growth(centr
     np.testing.assert_allclose(np.expm1(up), -np.expm1(down), rtol=1e-4)
 
 
+def test_a_move_is_taken_as_the_simple_return():
+    moves = np.linspace(-0.75, 0.75, 301, dtype="f").reshape(1, -1, 1)
+    made = np.asarray(without_growth(jnp.asarray(moves), "bar", jnp.asarray(moves), jnp.zeros((1, 1, 1), bool)))
+    np.testing.assert_allclose(made, np.log1p(moves.astype(float)), rtol=3e-5)
+    np.testing.assert_allclose(made[0, 60:], np.log1p(moves[0, 60:].astype(float)), rtol=1e-6)
+
+
 def test_garch_stays_within_reach_of_its_data_for_ten_years():
     market = daily_market(0.3)
     real = np.log(market.prices).diff().abs().max().to_numpy()

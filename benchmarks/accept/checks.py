@@ -16,8 +16,7 @@ from benchmarks.accept.compare import Arrays, compare
 from benchmarks.accept.recipes import GUIDED, GUIDED_PARTS, RECIPES
 from benchmarks.accept.task import Result, Status
 
-TOLERANCES = {"float32": 0.001, "bfloat16": 0.03}
-OTHER_BACKENDS_TOLERANCE = 0.01
+FLOAT32_TOLERANCE = 0.001
 TRAINING_TOLERANCE = 0.1
 """An accelerator trains with fewer digits than a CPU does, and an optimiser magnifies the difference."""
 
@@ -64,7 +63,7 @@ def fit(folder: Path, name: str) -> Result:
         model = diffusion.guided(gan, train=setup.market(RECIPES[name].stocks), weight=0.3, tune=False)
     else:
         model = setup.with_random_weights(_fitted(name)) if name == "comets" else _fitted(name)
-    model.save(folder / f"{name}.model")
+    model.save(folder / f"{name}.model", history=True)
     return Result()
 
 
@@ -98,7 +97,8 @@ def check(folder: Path, name: str, backend: str, call_name: str) -> Result:
     used = case.model.backend(case.precision)
     if backend not in ("auto", used):
         return Result(Status.FAILED, f"{backend} was asked for, and {used} is in use.")
-    tolerance = max(TOLERANCES.get(used, OTHER_BACKENDS_TOLERANCE), call.least_tolerance, RECIPES[name].least_tolerance)
+    tolerance = FLOAT32_TOLERANCE if used == "float32" else replace(case.model.method, backend=used).backend_tolerance
+    tolerance = max(tolerance, call.least_tolerance, RECIPES[name].least_tolerance)
     with np.load(_reference_file(folder, name, call.reference)) as want:
         result = compare(call.run(case), want, tolerance)
     picked = f"; it picks {used}" if backend == "auto" else ""

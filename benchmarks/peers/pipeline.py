@@ -14,8 +14,8 @@ def tensors(tree, device):
 class Pipeline:
     """Rolls a generator out block by block.
 
-    It does less than jaxsynth does: it makes no overnight moves, and it reduces each block as it comes
-    rather than assembling whole paths.
+    It does less than jaxsynth does: it makes no overnight moves, leaves growth in, and reduces each block as it
+    comes rather than assembling whole paths.
     """
 
     def __init__(self, model, generator, device, compiled, graphs=False):
