@@ -1,5 +1,6 @@
 """The command line's options that need parsing, and those that every command which reads data shares."""
 
+import csv
 import inspect
 import json
 from collections.abc import Callable
@@ -26,7 +27,7 @@ def change(name: str, what: str) -> Any:
 class ReadOptions:
     """The options of `jaxsynth.read`, as text."""
 
-    symbols: Annotated[str | None, typer.Option(help="Keep only these, separated by commas.")] = None
+    symbols: Annotated[str | None, typer.Option(help="Keep only these, separated by commas as in a CSV row.")] = None
     calendar: Annotated[str | None, typer.Option(help="An exchange, such as XNYS, whose holidays paths skip.")] = None
     bar: Annotated[str | None, typer.Option(help="Resample to bars such as 5min, 1h or 1D.")] = None
     hours: Annotated[str | None, typer.Option(help="Keep only these, such as 09:30-16:00; or regular.")] = None
@@ -46,7 +47,7 @@ class ReadOptions:
             except ValueError:
                 raise JaxsynthError(f"--splits takes auto, none or SYMBOL:DATE:RATIO, not {self.splits!r}.") from None
         if self.symbols is not None:
-            options["symbols"] = [name.strip() for name in self.symbols.split(",")]
+            options["symbols"] = [name.strip() for name in next(csv.reader([self.symbols], skipinitialspace=True))]
         if self.columns is not None:
             options["columns"] = {role: name or None for role, name in _pairs(self.columns.split(","), "--columns")}
         return js.read(data, **options, **others)

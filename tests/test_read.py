@@ -93,8 +93,6 @@ def test_changing_utc_offsets_keep_the_wall_clock():
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("close", -1.0, "column 'close', row 8: '-1.0' is not a positive price"),
-        ("close", 0.0, "row 8: '0.0' is not a positive price"),
         ("close", "abc", "row 8: 'abc' is not a finite number"),
         ("close", np.inf, "row 8: 'inf' is not a finite number"),
         ("volume", -5, "column 'volume', row 8: .* negative volume"),

@@ -223,6 +223,7 @@ def test_filled_weekends_are_not_a_calm_market():
     assert_same(js.read(market.prices.asfreq("D").ffill()), market, volumes=False)
 
 
+TWO_DATES = "Tag,Valuta,Wert\n2024-01-02,2024-01-04,1.5\n2024-01-03,2024-01-05,2.5"
 RANGES = "".join(f"2024-01-{d + 1:02},{10 + d + d % 3},{13 + d},{9 + d}\n" for d in range(12))
 
 
@@ -232,7 +233,7 @@ RANGES = "".join(f"2024-01-{d + 1:02},{10 + d + d % 3},{13 + d},{9 + d}\n" for d
         ("date;close\n2024-01-02;119.380\n2024-01-03;119.508", "--decimal", {"decimal": ","}, 119380),
         ('date,close\n2024-01-02,"119,380"\n2024-01-03,"119,508"', "--decimal", {"decimal": ","}, 119.38),
         ("date,close\n05/02/24,1.5\n06/02/24,2.5", "--date-format", {"date_format": "%d/%m/%y"}, 1.5),
-        ("Tag,Wert\n2024-01-02,1.5\n2024-01-03,2.5", "--columns", {"columns": {"time": "Tag"}}, 1.5),
+        (TWO_DATES, "dates in each of Tag, Valuta.*--columns", {"columns": {"time": "Tag"}}, 1.5),
         (f"date,Slot,Hoog,Laag\n{RANGES}", "a low and a high.*--columns", {"columns": {"price": "Slot"}}, 10),
         ("2024-01-02,7,1.5\n2024-01-03,9,2.5", "no header.*--columns", {"columns": {"time": 1, "price": 3}}, 1.5),
         ("2024-01-02,3,2,4,1,9\n2024-01-03,3,2,4,1,9", "no header", {"columns": {"time": 1, "price": 2}}, 3),

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxsynth.errors import DataError, listing, one_of
+from jaxsynth.errors import DataError, one_of
 from jaxsynth.files import PathLike
 from jaxsynth.io.read import cells, resample, tables
 from jaxsynth.io.read.clean import clean
+from jaxsynth.io.read.columns import Hints, Table
+from jaxsynth.io.read.joining import joined
 from jaxsynth.io.read.splits import Splits
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session, exchange
@@ -46,7 +48,7 @@ class Market(MarketData):
         for field, values in (("price", prices), ("volume", volumes)):
             if values is not None:
                 table = pd.DataFrame(np.reshape(np.asarray(values), (length, width)), columns=names)
-                rows[field] = np.concatenate([cells.numbers(table[n], "the array", field == "price") for n in names])
+                rows[field] = np.concatenate([_checked(table[name], field) for name in names])
         return cls(**vars(clean(rows, "the array", None, None, "auto", False, [], None)))
 
     @classmethod
@@ -86,7 +88,7 @@ def read(
     """Read prices, and volumes if there are any, from a long or wide table.
 
     Args:
-        source: A CSV or Parquet file, a folder or glob of them, or a DataFrame.
+        source: A text, Parquet, Feather or Excel file; a folder, archive or glob of them; or a DataFrame.
         calendar: An `exchange_calendars` name, such as "XNYS". Generated paths then skip its holidays.
         symbols: The symbols to keep. The default is all.
         splits: "auto" finds unadjusted splits, "none" trusts the prices, and a list of
@@ -105,38 +107,36 @@ def read(
     """
     symbols = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
     one_of("decimal", decimal or ".", (".", ","))
-    hints, size = tables.Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
+    hints, size = Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
+    made: list[Repair] = []
     if isinstance(source, pd.DataFrame | pd.Series):
         name = str(getattr(source, "name", None) or "asset") if isinstance(source, pd.Series) else "asset"
         label = "the DataFrame"
-        parts = [tables.rows(tables.Table(pd.DataFrame(source).rename(columns={0: name}), label, name), hints)]
+        parts = [tables.rows(Table(pd.DataFrame(source).rename(columns={0: name}), label, name), hints)]
     elif isinstance(source, str | os.PathLike):
         from jaxsynth.io.read import sources  # It imports Arrow.
 
-        label, parts = str(source), sources.read_files(Path(source), encoding, hints)
+        label, parts = str(source), sources.read_files(Path(source), encoding, hints, made)
     else:
         raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
-    kinds = {(str(part.rows["time"].dt.tz), part.stamps.epoch) for part in parts}
-    if len({zone for zone, _ in kinds}) > 1:
-        raise DataError(f"The files of {label} are in different time zones.")
-    rows = pd.concat([part.rows for part in parts], ignore_index=True)
-    present = list(rows["symbol"].unique())
-    if symbols is not None:
-        if missing := [symbol for symbol in symbols if symbol not in present]:
-            raise DataError(f"{label} lacks {listing(missing)}; it has {listing(present)}.")
-        rows = rows[rows["symbol"].isin(symbols)]
+    epoch = all(part.epoch for part in parts)
+    rows, order = joined(parts, label, hints, made)
+    del parts
     if not timezone and hours == "regular" and calendar:
         timezone = str(exchange(calendar).tz)
-    epoch = all(epoch for _, epoch in kinds)
-    rows, made = (
-        resample.on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None)),
-        list[Repair](),
-    )
+    rows = resample.on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None))
     rows = rows if hours is None else resample.within_hours(rows, hours, calendar, made)
     market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until)))
-    # Columns have an order that means something. Rows do not, and must not change the market.
-    order = symbols or (sorted(present) if any(part.long for part in parts) else present)
     return market.select([symbol for symbol in order if symbol in market.prices])
+
+
+def _checked(column: pd.Series, field: str) -> pd.Series:
+    """An array marks what is missing with NaN, so any other number must be a price or a volume."""
+    values = cells.numbers(column, "the array")
+    if field == "price":
+        cells.refuse(column, values <= 0, "the array", "is not a positive price; for returns, use Market.from_values")
+    cells.refuse(column, values < 0, "the array", "is a negative volume")
+    return values
 
 
 def _names(symbols: Sequence[str] | None, width: int) -> list[str]:

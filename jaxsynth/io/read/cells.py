@@ -16,7 +16,11 @@ _SPELLINGS = {
     ".": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){_TAIL}",
     ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){_TAIL}",
 }
-_EVIDENCE_ROWS = 2000
+_NUMBER = "|".join(_SPELLINGS.values())
+_DOTTED_DATE = r"\d+\.\d\d?\.\d+"
+FIRST_ROWS = 2000
+"""So many rows are evidence enough of what a column holds."""
+_SAMPLE_ROWS = 200
 
 
 def refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None:
@@ -33,9 +37,9 @@ def text(column: pd.Series) -> pd.Series:
     import pyarrow as pa
 
     strings = pd.ArrowDtype(pa.string())
-    if column.dtype != strings:
-        column = column.astype(object).where(column.notna(), "").astype(str).astype(strings)
-    return column.str.strip()
+    if column.dtype != strings and not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype(object).where(column.notna(), "").astype(str)
+    return column.astype(strings).fillna("").str.strip()
 
 
 def is_empty(column: pd.Series) -> pd.Series:
@@ -59,10 +63,29 @@ def _marks(cells: pd.Series) -> list[str]:
     return [mark for mark, count in counts.items() if count == max(counts.values())]
 
 
+def sample(column: pd.Series) -> pd.Series:
+    """The first cells that are not empty, as text."""
+    for rows in (_SAMPLE_ROWS, None):
+        cells = column.iloc[:rows]
+        if len(cells := cells[~is_empty(cells)]):
+            break
+    return text(cells.iloc[:_SAMPLE_ROWS])
+
+
+def is_words(column: pd.Series) -> bool:
+    """Whether a column has cells, and hardly any of them is a number. Dates with separators are words."""
+    if column.dtype.kind in "iuf":
+        return False
+    cells = sample(column)
+    if not len(cells) or whole(cells, r"-?\d+\.?\d*").any():
+        return False
+    return bool(whole(_bare(cells), r"[-+(]?[\d.,]*\d[.)]?" + _TAIL).mean() < 0.1 or whole(cells, _DOTTED_DATE).all())
+
+
 def decimal_mark(table: pd.DataFrame, anglophone: bool) -> str | None:
     """What the table's columns of numbers show, for a column that could be read either way."""
-    samples = [_bare(column[:_EVIDENCE_ROWS]) for _, column in table.items() if column.dtype.kind not in "iufbmM"]
-    numeric = [x for x in samples if whole(x, "|".join(_SPELLINGS.values())).mean() > 0.5]
+    samples = [_bare(column[:FIRST_ROWS]) for _, column in table.items() if column.dtype.kind not in "iufbmM"]
+    numeric = [x for x in samples if whole(x, _NUMBER).mean() > 0.5]
     shown = {marks[0] for marks in map(_marks, numeric) if len(marks) == 1}
     if shown:
         return shown.pop() if len(shown) == 1 else None
@@ -71,10 +94,8 @@ def decimal_mark(table: pd.DataFrame, anglophone: bool) -> str | None:
     return "." if (anglophone or ungrouped) and not any(x.str.contains(",").any() for x in numeric) else None
 
 
-def numbers(
-    column: pd.Series, source: str, price: bool, given: str | None = None, shown: Callable = lambda: "."
-) -> pd.Series:
-    """Positive prices or non-negative volumes, with NaN for empty cells.
+def numbers(column: pd.Series, source: str, given: str | None = None, shown: Callable = lambda: ".") -> pd.Series:
+    """Finite numbers, with NaN for empty cells.
 
     The decimal mark is the one `given`, or else the column's own, or else the one `shown()` by its table.
     """
@@ -83,18 +104,12 @@ def numbers(
     else:
         cells = text(column)
         # Most files are plain, and show their decimal mark in their first rows.
-        settled = given == "." or (not given and _marks(cells[:_EVIDENCE_ROWS]) == ["."])
+        settled = given == "." or (not given and _marks(cells[:FIRST_ROWS]) == ["."])
         if whole(cells, r"\d+(?:\.\d+)?" if settled else r"\d+").all():
             values = cells.astype("float64[pyarrow]").astype(np.float64)
         else:
             values = _spelled(column, source, given, shown)
     refuse(column, np.isinf(values), source, "is not a finite number")
-    refuse(
-        column,
-        values <= 0 if price else values < 0,
-        source,
-        "is not a positive price" if price else "is a negative volume",
-    )
     return values
 
 

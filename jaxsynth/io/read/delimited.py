@@ -1,31 +1,31 @@
-"""A text file as a table of text: its separator, its title lines and its header."""
+"""Text as a table of text: its separator, its title lines and its header."""
 
 import csv
+import io
 import itertools
-import lzma
 import re
-import tarfile
-import zipfile
-import zlib
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from pandas.io.common import get_handle
 
 from jaxsynth.errors import DataError
 from jaxsynth.io.read import vendors
 
 _FIRST_LINES = 200
+_LAST_LINES = 15
+"""So many of the first lines, from the end, show what a row of data is like."""
 _SEPARATORS = "\t;|, "
 _NUMBER = re.compile(r"[^\w]{0,3}\d[\d.,' ]*(e[-+]?\d+|[kmb])?[^\w]{0,3}", re.IGNORECASE)
 _DATE = re.compile(
     r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|^\d{8}|\d[- ][a-z]{3,9}[- ]\d|[a-z]{3}\.? \d\d?,? \d{4}", re.IGNORECASE
 )
-_DAMAGED = (ValueError, EOFError, OSError, csv.Error, zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error)
+
+
+class NoTable(DataError):
+    """Text without rows of data, which among other files may be a note."""
 
 
 class Text(NamedTuple):
@@ -46,16 +46,21 @@ def _separator(lines: list[str]) -> str:
     return next((s for s in _SEPARATORS if 2 * sum(len(row) > 1 for row in _split(filled, s)) > len(filled)), ",")
 
 
-def _is_data(cells: list[str]) -> bool:
-    """A time beside a number, or nothing but numbers."""
+def _figures(cells: list[str]) -> frozenset[int]:
+    """The places of the numbers and dates in a row."""
+    return frozenset(index for index, cell in enumerate(cells) if _NUMBER.fullmatch(cell) or _DATE.search(cell))
+
+
+def _is_data(cells: list[str], usual: frozenset[int]) -> bool:
+    """A time beside a number; or figures, and no words, in the places where most rows have their figures."""
     filled = [cell for cell in cells if cell]
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
-    timed = any(_DATE.search(cell) for cell in filled) and any(
-        _NUMBER.fullmatch(c) and not _DATE.search(c) for c in filled
-    )
-    return (
-        len(filled) > 1 and not vendors.find(filled, "time") and (timed or (numbers == len(filled) and bool(cells[0])))
-    )
+    if len(filled) < 2 or vendors.find(filled, "time"):
+        return False
+    if any(map(_DATE.search, filled)) and any(_NUMBER.fullmatch(c) and not _DATE.search(c) for c in filled):
+        return True
+    figures = _figures(cells)
+    words = {index for index, cell in enumerate(cells) if cell} - figures
+    return bool(cells[0]) and (not words or (len(figures & usual) > 1 and not words & usual))
 
 
 def _two_levels(fields: list[str], symbols: list[str]) -> list[str] | None:
@@ -99,36 +104,34 @@ def _header(above: list[list[str]], width: int) -> tuple[list[Any] | None, int]:
     return above[end], end + 1
 
 
-def read_text(path: Path, encoding: str) -> Text:
+def read_text(data: bytes, source: str, encoding: str) -> Text:
     try:
-        with get_handle(path, "r", encoding=encoding, compression="infer") as file:
-            lines = [line.strip("\ufeff\r\n") for line in itertools.islice(file.handle, _FIRST_LINES)]
+        stream = io.TextIOWrapper(io.BytesIO(data), encoding)
+        lines = [line.strip("\ufeff\r\n") for line in itertools.islice(stream, _FIRST_LINES)]
         if any("\0" in line for line in lines):
             raise UnicodeError
         separator = _separator(lines)
         rows = _split(lines, separator)
-        first = next((index for index, cells in enumerate(rows) if _is_data(cells)), None)
+        shapes = Counter(_figures(cells) for cells in rows[::-1][:_LAST_LINES] if any(cells))
+        usual = max(shapes, key=shapes.__getitem__, default=frozenset())
+        first = next((index for index, cells in enumerate(rows) if _is_data(cells, usual)), None)
         if first is None:
-            raise DataError(f"{path} has no rows of a time and a price among its first {_FIRST_LINES} lines.")
+            raise NoTable(f"{source} has no rows of a time and a price among its first {_FIRST_LINES} lines.")
         width = Counter(len(cells) for cells in rows[first:] if sum(map(bool, cells)) > 1).most_common(1)[0][0]
         names, skipped = _header(rows[:first], width)
         if names is not None and any(map(any, (cells[len(names) :] for cells in rows[first : first + 5]))):
             raise DataError(
-                f"Cannot read {path}: line {first + 1} has more cells than the header's {len(names)}. "
+                f"Cannot read {source}: line {first + 1} has more cells than the header's {len(names)}. "
                 f"A number or date with {separator!r} in it needs quotes."
             )
-        table = _body(path, encoding, separator, skipped, width)
-    except (DataError, PermissionError):
-        raise
+        table = _body(data, encoding, separator, skipped, width, usual)
     except (UnicodeError, LookupError, pa.ArrowInvalid) as error:
         if isinstance(error, pa.ArrowInvalid) and "UTF8" not in str(error):
-            raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
+            raise
         raise DataError(
-            f"{path} is not {encoding} text. Name its encoding with --encoding (encoding=), such as utf-16 or cp1252; "
-            "or, if it is a spreadsheet, save it as CSV."
+            f"{source} is not {encoding} text. Name its encoding with --encoding (encoding=), such as utf-16 or "
+            "cp1252; or, if it is not text, end its name in its format, such as .xlsx or .parquet."
         ) from None
-    except _DAMAGED as error:
-        raise DataError(f"Cannot read {path} as a table: {str(error).strip()}") from None
     if names is not None:
         names = [name or f"Unnamed: {index}" for index, name in enumerate([*names, *[""] * width][:width])]
         table = table.set_axis(names, axis=1)
@@ -142,19 +145,18 @@ def read_text(path: Path, encoding: str) -> Text:
     return Text(table, names is not None, separator == "," and '"' not in lines[first])
 
 
-def _body(path: Path, encoding: str, separator: str, skipped: int, width: int) -> pd.DataFrame:
+def _body(data: bytes, encoding: str, separator: str, skipped: int, width: int, usual: frozenset[int]) -> pd.DataFrame:
     """A row with the wrong number of cells is an error, since its last number may be cut short; a note is not."""
 
     def odd(row: Any) -> str:
         cells = _split([row.text], separator)[0]
-        return "error" if _is_data(cells) else "skip"
+        return "error" if _is_data(cells, usual) else "skip"
 
     names = [str(index + 1) for index in range(width)]
-    with get_handle(path, "rb", compression="infer", is_text=False) as file:
-        table = pyarrow.csv.read_csv(
-            file.handle,
-            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, encoding=encoding, block_size=1 << 23),
-            pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=odd),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, encoding=encoding, block_size=1 << 23),
+        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=odd),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
     return table.to_pandas(types_mapper=pd.ArrowDtype)

@@ -1,22 +1,30 @@
 """Columns of text or numbers as times."""
 
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from jaxsynth.errors import DataError
-from jaxsynth.io.read.cells import is_empty, refuse, text, whole
+from jaxsynth.io.read.cells import FIRST_ROWS, is_empty, refuse, sample, text, whole
 
 _ADVICE = "Give its layout with --date-format (date_format=)"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?P<minute>:\d\d)(?P<second>(?::\d\d)?)(?P<fraction>(?:[.,:]\d+)?)\s*(?P<half>(?:[ap]\.?m\.?)?)"
 )
-_ZONE = r"\s*(?P<zone>(?:z|utc|gmt|[a-z]{1,4}t|[a-z]+/[a-z_]+)?)\s*(?P<offset>(?:[+-]\d\d?(?::?\d\d)?)?)"
+_OFFSET = r"(?P<offset>(?:[+-]\d\d?(?::?\d\d)?)?)"
+_ZONE = rf"\s*(?P<zone>(?:z|utc|gmt|[a-z]{{1,4}}t|[a-z]+/[a-z_]+)?)\s*{_OFFSET}"
 _STAMP = rf"(?i)^(?P<date>.*?)(?:(?:^|[\st_,-]+){_CLOCK}{_ZONE}(?:\s*\(.*\))?)?$"
 _COMPACT = r"^(?P<date>\d{8})[ T_-]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?(?P<fraction>\d{3})?(?P<zone>Z)?$"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_SPELLED_DATE = (
+    r"(?i)\W*(?:[a-z]{2,9}[.,]* )?(?:\d{1,4}[-/.年] ?\d\d?[-/.月] ?\d|\d{8}[ T_-]\d"
+    rf"|\d\d?[- /]?{_MONTH}[- /,.]*\d\d|{_MONTH}\.? \d\d?,? \d{{4}}).*"
+)
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%Y%m%d", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
 _NO_DATE = r"^0 days |^1899-12-3\d |^1900-01-01 "
 """What pandas and spreadsheets put before a time of day that has no date."""
@@ -42,9 +50,35 @@ class AmbiguousDates(DataError):
 
 def is_clock(column: pd.Series) -> bool:
     """Whether a column holds times of day alone: 09:30, 930, 093000, or a spreadsheet's share of a day."""
-    column = column[:2000]
+    column = column.iloc[:FIRST_ROWS]
     cells = text(column[~is_empty(column)]).str.replace(_NO_DATE, "", regex=True)
     return bool(len(cells) and whole(cells, rf"(?i){_CLOCK}{_ZONE}|\d{{1,6}}|0[.,]\d+").all())
+
+
+def is_dates(column: pd.Series) -> bool:
+    """Whether a column holds dates, spelled out or as 20240102, whatever its name."""
+    if column.dtype.kind == "M":
+        return True
+    cells = sample(column)
+    return bool(len(cells) and (whole(cells, _SPELLED_DATE).mean() > 0.7 or _is_compact(cells)))
+
+
+def is_counted_time(column: pd.Series) -> bool:
+    """Whether numbers pass for spreadsheet days, or for a count from 1970. Unlike amounts, they run one way."""
+    cells = text(column.iloc[:FIRST_ROWS])
+    cells = cells[whole(cells, r"\d{5}(?:[.,]\d+)?|[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?")]
+    if len(cells) < 0.9 * min(len(column), FIRST_ROWS):
+        return False
+    values = cells.str.replace(",", ".").astype(float).to_numpy()
+    steps = np.sign(np.diff(values))
+    steps = steps[steps != 0]
+    return bool(len(steps) > 1 and abs(steps.mean()) > 0.8 and (values.min() > 1e8 or _are_weekdays(values)))
+
+
+def _are_weekdays(days: Float[np.ndarray, " row"]) -> bool:
+    """Spreadsheet days that skip Saturdays are neither row numbers nor seconds from midnight."""
+    weekdays = set(days.astype(int) % 7)
+    return len(weekdays) >= 5 and 0 not in weekdays
 
 
 def _as_clock(column: pd.Series) -> pd.Series:
@@ -98,7 +132,8 @@ def _from_numbers(cells: pd.Series, name: str, check: Check) -> Stamps:
     check(whole(cells, r"\d[.,]?\d{0,7}[eE].*"), "has been rounded by a spreadsheet, and is no longer a time")
     cells = cells.str.replace(",", ".")
     values = cells.astype(float).to_numpy()
-    if _EXCEL_DAYS[0] < values.min() and values.max() < _EXCEL_DAYS[1] and name.lower() != "time":
+    in_range = _EXCEL_DAYS[0] < values.min() and values.max() < _EXCEL_DAYS[1]
+    if in_range and (name.lower() != "time" or _are_weekdays(values)):
         return Stamps(pd.Series(pd.to_datetime(values, unit="D", origin="1899-12-30").round("s")), np.nan)
     check(np.full(len(values), np.abs(values).max() < 1e8), "is not a time; for undated data, use Market.from_array")
     # Seconds to nanoseconds since 1970 do not overlap after 1973, and a vendor may change its unit midway.
@@ -113,12 +148,22 @@ def _number(cells: pd.Series) -> np.ndarray:
     return np.array([float(x.replace(":", "") or 0) for x in distinct])[codes]
 
 
+def _as_given(cells: pd.Series, given: str, check: Check) -> Stamps:
+    """Times in the user's layout. An offset at their end counts, whether or not the layout mentions it."""
+    layout = re.sub(r"(?:\s*(?:(?:%Z)?%z|(?<!%)Z|UTC|GMT|[+-]\d\d:?\d\d))+$", "", given)
+    end = r":\d\d" if layout == given else r"\d"
+    zone = "" if "%Z" in layout else "z|utc|gmt"
+    parts = cells.str.extract(rf"(?i)^(?P<wall>.*?{end}(?:[.,]\d+)?(?:\s?[ap]m)?)\s*(?P<zone>{zone}|){_OFFSET}$")
+    # An offset in the middle is left to pandas, which gives the instant.
+    inner = "%z" in layout.lower()
+    times = pd.to_datetime(parts["wall"].fillna(cells).astype(str), format=layout, errors="coerce", utc=inner)
+    check(times.isna(), f"does not match {given}")
+    return Stamps(times.dt.tz_localize(None), 0.0 if inner else _offsets(parts.fillna("")))
+
+
 def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Check, where: str) -> Stamps:
-    if given and "%H" in given.replace("%I", "%H"):
-        bare = cells.str.replace(r"(\d\d:\d\d(?::[\d.]+)?)\s?(?:Z|(?:GMT|UTC)?[+-]\d\d:?\d\d)$", r"\1", regex=True)
-        times = pd.to_datetime(bare.astype(str), format=given.removesuffix("%z").strip(), errors="coerce")
-        check(times.isna(), f"does not match {given}")
-        return Stamps(times, np.nan)
+    if given and re.search("%[HIz]", given):
+        return _as_given(cells, given, check)
     if whole(cells, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?").all() and not given:
         times = pd.to_datetime(cells.astype(str), format="ISO8601", errors="coerce")
         check(times.isna(), f"is not a time. {_ADVICE}")
@@ -136,13 +181,17 @@ def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Ch
     fraction = ("0." + parts["fraction"].str.lstrip(".,:") + "0").astype(float).to_numpy()
     clock = (1e6 * (3600 * hour + 60 * minute + second + fraction)).round().astype("timedelta64[us]")
 
-    codes, zones = pd.factorize(parts["zone"].str.lower() + " " + parts["offset"])
-    offsets = pd.Series(np.array([_offset(*zone.split(" ")) for zone in zones])[codes])
     codes, dates = pd.factorize(parts["date"])
     days, order = _dates(
         pd.Series(dates, dtype=cells.dtype), given, order, lambda bad, why: check(bad[codes], why), where
     )
-    return Stamps(pd.Series(days.to_numpy()[codes] + clock), offsets, order=order)
+    return Stamps(pd.Series(days.to_numpy()[codes] + clock), _offsets(parts), order=order)
+
+
+def _offsets(parts: pd.DataFrame) -> pd.Series:
+    """Seconds ahead of UTC, from the `zone` and the `offset` as they are written."""
+    codes, zones = pd.factorize(parts["zone"].str.lower() + " " + parts["offset"])
+    return pd.Series(np.array([_offset(*zone.split(" ")) for zone in zones])[codes])
 
 
 def _offset(zone: str, offset: str) -> float:

@@ -1,0 +1,228 @@
+"""Securities that share a name, and the columns that tell them apart.
+
+Rows of two securities under one name give themselves away: they have different prices at one time, or their prices
+leap back and forth. A key is a column whose values recur, and under each of which the prices run smoothly.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from jaxsynth.errors import DataError, listing
+from jaxsynth.io.read import cells
+from jaxsynth.io.read.vendors import FIELDS, plain
+from jaxsynth.market.market import Repair
+
+_IDENTIFIER = re.compile(r"^tic|sym|id$|no$|code|key$|isin|cusip|sedol|figi|ric$|contract|series|strike")
+"""Names that speak for a column, where several would do or the prices say little."""
+_FAR = 0.05
+"""Log prices that differ by more than this at one time are not revisions of each other."""
+_SPREAD = 0.025
+"""A buyer's and a seller's log prices differ by less."""
+_UNRELATED = 0.25
+"""A change of name, or the roll of a contract, moves a log price by less."""
+_MOST_KEYS = 3
+
+
+class _Rows(NamedTuple):
+    time: Int[np.ndarray, " row"]
+    """Microseconds since 1970."""
+    price: Float[np.ndarray, " row"]
+
+
+class _Steps(NamedTuple):
+    """From each row of a security to its next in time."""
+
+    security: Int[np.ndarray, " step"]
+    start: Int[np.ndarray, " step"]
+    end: Int[np.ndarray, " step"]
+    size: Float[np.ndarray, " step"]
+    """How far the log price moves."""
+    tied: Bool[np.ndarray, " step"]
+    """Whether the two rows have one time."""
+
+    @property
+    def conflicts(self) -> Bool[np.ndarray, " step"]:
+        return self.tied & (self.size > 0)
+
+
+class _Key(NamedTuple):
+    """A column that tells securities apart. Of several, the one that sorts first is the best."""
+
+    leaves_conflicts: bool
+    unnamed: bool
+    """Whether its name says nothing of an identifier."""
+    securities: int
+    """How many it makes. A name or a ticker that changes makes more than a permanent number does."""
+    unlike_tickers: bool
+    place: int
+    mixed: Bool[np.ndarray, " row"]
+    """The rows of the symbols that stood for several securities."""
+
+
+def could_be_key(column: pd.Series) -> bool:
+    """Words, dates and whole numbers can name a security. Among fractions, only an option's strike does."""
+    name = plain(column.name)
+    if name in FIELDS:
+        return False
+    return "strike" in name or not cells.whole(cells.sample(column), r"\PL*[.,]\d*[1-9]\d*\PL?").mean() > 0.2
+
+
+def _is_identifier(column: pd.Series) -> bool:
+    return bool(_IDENTIFIER.search(plain(column.name)))
+
+
+def _priced(rows: pd.DataFrame) -> _Rows:
+    time = rows["time"].to_numpy("datetime64[us]").view(np.int64)
+    if rows["offset"].notna().any():
+        time = time - (1e6 * rows["offset"].fillna(0).to_numpy()).astype(np.int64)
+    return _Rows(time, rows["price"].abs().to_numpy())
+
+
+def _steps(rows: _Rows, securities: Int[np.ndarray, " row"]) -> _Steps:
+    order = np.flatnonzero(rows.price > 0)
+    # Most files are in order of time already, and then the cheaper sort is enough.
+    order = order[np.argsort(securities[order].astype(np.min_scalar_type(securities.max())), kind="stable")]
+    same = np.diff(securities[order]) == 0
+    if ((gaps := np.diff(rows.time[order]))[same] < 0).any():
+        order = order[np.lexsort((rows.time[order], securities[order]))]
+        gaps = np.diff(rows.time[order])
+    size, end = np.abs(np.diff(np.log(rows.price[order]))), order[1:][same]
+    return _Steps(securities[end], order[:-1][same], end, size[same], gaps[same] == 0)
+
+
+def _clashing(rows: _Rows, steps: _Steps) -> Int[np.ndarray, " security"]:
+    """The securities with too many conflicting rows for those to be corrections."""
+    conflicts = steps.conflicts
+    if not conflicts.any():
+        return np.zeros(0, int)
+    times, close, far = (
+        np.bincount(steps.security, marked) for marked in (~steps.tied, conflicts, conflicts & (steps.size > _FAR))
+    )
+    # Ticks may share a time, at prices that are close.
+    bars = not (rows.time % 60_000_000).any()
+    return np.flatnonzero((far >= np.maximum(3, times / 50)) | (bars & (close >= np.maximum(3, times / 3))))
+
+
+def _leaping(
+    steps: _Steps,
+    within: _Steps,
+    owner: Int[np.ndarray, " row"],
+    labels: Int[np.ndarray, " row"],
+    least: float,
+    in_turn: bool,
+) -> pd.Index:
+    """The symbols whose price leaps by `least` or more whenever the label changes, and otherwise does not.
+
+    One label after another, never to return, counts only `in_turn`, and only with unrelated prices.
+    """
+    changes = labels[steps.start] != labels[steps.end]
+    leaps = pd.DataFrame({"size": steps.size, "tied": steps.tied})[changes].groupby(steps.security[changes])
+    size, moved = leaps["size"].quantile(0.25), (within.size > 0) & ~within.tied
+    usual = pd.Series(within.size[moved]).groupby(owner[within.end[moved]]).quantile(0.8).reindex(size.index)
+    kinds = pd.Series(labels).groupby(owner).nunique().reindex(size.index)
+    mixed = leaps["tied"].any() | (leaps.size() > 10 * kinds) | (in_turn & (size > _UNRELATED))
+    return size.index[mixed & (size > least) & (size > 3 * usual.fillna(_FAR / 3))]
+
+
+def _lasts(rows: _Rows, within: _Steps) -> bool:
+    """Whether a label that is there at one time is mostly there at the next, as a count of trades would not be."""
+    moment = np.unique(rows.time, return_inverse=True)[1]
+    return bool(np.sum(moment[within.end] - moment[within.start] == 1) > 0.7 * len(within.end))
+
+
+def _as_key(
+    rows: _Rows, owner: Int[np.ndarray, " row"], steps: _Steps, column: pd.Series, place: int, in_turn: bool
+) -> _Key | None:
+    """How well a column tells apart the securities under each symbol, if it does."""
+    named, clashing = _is_identifier(column), _clashing(rows, steps)
+    least = _SPREAD / 10 if named else _SPREAD
+    if not len(clashing) and not (steps.size > least).any():
+        return None
+    labels, values = pd.factorize(column, use_na_sentinel=False)
+    changes = labels[steps.start] != labels[steps.end]
+    leaps = np.bincount(steps.security, changes & (steps.size > least)) > np.bincount(steps.security, changes) / 2
+    recurs = len(values) <= 0.6 * len(labels) or steps.tied.all()
+    if not changes.any() or not recurs or not (len(clashing) or leaps.any()):
+        return None
+    words = cells.text(pd.Series(values))
+    if words[:50].map(plain).isin(FIELDS - {"low"}).mean() > 0.5:  # A row for each field is no row for each security.
+        return None
+    securities, distinct = pd.factorize(owner * len(values) + labels)
+    within, likely = _steps(rows, securities), named or not cells.whole(words, r"-?[\d.]*").all()
+    if len(clashing) and not likely and not _lasts(rows, within):
+        return None
+    mixed = _leaping(steps, within, owner, labels, least, in_turn and named)
+    before, after = (x.conflicts[np.isin(owner[x.end], clashing)].sum() for x in (steps, within))
+    # Classes of one share, or months of one future, can be close in price.
+    mixed = mixed.union(clashing) if likely and after < 0.9 * before else mixed
+    tickers = cells.whole(words, "[A-Za-z][^ ]{0,6}").all()
+    key = _Key(after > 0.1 * before, not named, len(distinct), not tickers, place, np.isin(owner, mixed))
+    return key if len(mixed) else None
+
+
+def _best_key(rows: _Rows, owner: Int[np.ndarray, " row"], labels: pd.DataFrame, in_turn: bool = False) -> _Key | None:
+    steps = _steps(rows, owner)
+    keys = (_as_key(rows, owner, steps, labels[name], place, in_turn) for place, name in enumerate(labels))
+    return min(filter(None, keys), default=None)
+
+
+def _as_names(column: pd.Series) -> pd.Series:
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    names = cells.text(pd.Series(values)).str.replace(r"(\.0| 00:00:00)$", "", regex=True)
+    return names.astype(str).take(codes).set_axis(column.index)
+
+
+def _main_label(rows: pd.DataFrame, label: pd.Series) -> str | None:
+    """The label of ordinary shares, if one is plainly that: more symbols have it, and it trades the most."""
+    spread = rows["symbol"].groupby(label).nunique().nlargest(2)
+    busiest = rows["volume"].groupby(label).sum().idxmax() if "volume" in rows else spread.index[0]
+    return busiest if spread.is_unique and busiest == spread.index[0] else None
+
+
+def _for_file_names(rows: _Rows, owner: Int[np.ndarray, " row"], labels: pd.DataFrame) -> _Key | None:
+    """The key that takes the place of symbols which are only the names of files, if there is one."""
+    # Files with one row for each time are one security each, and keep their names.
+    if owner.any() and _steps(rows, owner).conflicts.sum() < len(owner) / 5:
+        return None
+    # An identifier that never changes shows that the others change for one and the same security.
+    settled = any(_is_identifier(column) and column.nunique() == 1 for _, column in labels.items())
+    key = _best_key(rows, np.zeros_like(owner), labels, in_turn=not settled)
+    return None if key and key.leaves_conflicts and owner.any() else key
+
+
+def separated(rows: pd.DataFrame, labels: pd.DataFrame, long: bool, made: list[Repair]) -> pd.DataFrame:
+    """Give each security its own symbol. `labels` has the columns that could be keys, for the same rows."""
+    if labels.columns.empty:
+        return rows
+    priced = _priced(rows)
+    if not long and (key := _for_file_names(priced, pd.factorize(rows["symbol"])[0], labels)):
+        names = _as_names(labels.pop(labels.columns[key.place]))
+        rows = rows.assign(symbol=names.where(names != "", rows["symbol"]))
+    for _ in range(_MOST_KEYS):
+        if labels.columns.empty or not (key := _best_key(priced, pd.factorize(rows["symbol"])[0], labels)):
+            break
+        names = _as_names(column := labels.pop(labels.columns[key.place]))
+        renamed = key.mixed & (names != "") & (names != _main_label(rows, names))
+        rows = rows.assign(symbol=rows["symbol"].mask(renamed, rows["symbol"] + "." + names))
+        new = rows["symbol"][renamed].unique()
+        made.append(Repair("shared symbols", len(new), f"{column.name!r} tells apart {listing(new)}"))
+    return rows
+
+
+def refuse_clashes(rows: pd.DataFrame, source: str) -> None:
+    """Many conflicting rows are several securities under one name, and the last of them must not simply win."""
+    priced, (securities, symbols) = _priced(rows), pd.factorize(rows["symbol"])
+    steps = _steps(priced, securities)
+    if len(clashing := _clashing(priced, steps)):
+        conflicts = np.flatnonzero(steps.conflicts & (steps.security == clashing[0]))
+        first, second = (rows.iloc[ends[conflicts[0]]] for ends in (steps.start, steps.end))
+        raise DataError(
+            f"{source} has {len(conflicts):,} conflicting rows of {symbols[clashing[0]]}, such as {first.price:g} and "
+            f"{second.price:g} at {first.time}, and no column was found that tells them apart. If they are several "
+            "securities or times of day, name the columns with --columns symbol=A,clock=B,price=C (columns=). "
+            "If they are corrections, drop the rows that they correct."
+        )
