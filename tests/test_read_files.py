@@ -4,9 +4,11 @@ import bz2
 import gzip
 import io
 import lzma
+import sys
 import tarfile
 import zipfile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
@@ -15,6 +17,7 @@ import pytest
 
 import jaxsynth as js
 from jaxsynth.arguments import ReadOptions
+from tests.conftest import finished, python
 from tests.reading import DAYS, SERIALS, counts, walk
 
 BARS = pd.DataFrame({"date": DAYS, "close": walk(0), "volume": counts(0)})
@@ -159,6 +162,60 @@ def test_spreadsheet_days_beside_symbols(header, tmp_path):
 def test_tickers_that_are_numbers_are_still_a_header(first, tmp_path):
     pd.DataFrame({"7203": walk(0), "6758": walk(1)}, DAYS.rename(first)).to_csv(tmp_path / "a.csv")
     assert js.read(tmp_path / "a.csv").symbols == ["7203", "6758"]
+
+
+UNDER_A_CAP = """
+import resource, sys, time
+import psutil
+import jaxsynth as js
+from jaxsynth.errors import JaxsynthError
+from jaxsynth.io.read import memory
+
+def check_memory(size, what, remedy):
+    if size > cap - process.memory_info().vms:
+        raise JaxsynthError(f"{what} would take {size} bytes")
+
+process, (fitting, *others) = psutil.Process(), sys.argv[1:]
+js.read(fitting)  # Threads and allocators set aside their address space.
+cap = process.memory_info().vms + 300_000_000
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+memory.check_memory = check_memory
+print(len(js.read(fitting)))
+for path in others:
+    start = time.process_time()
+    try:
+        js.read(path)
+    except JaxsynthError as error:
+        print(time.process_time() - start, error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a cap on address space.")
+def test_small_files_that_unpack_past_a_cap_are_refused_at_once(tmp_path):
+    block, blocks = b"2024-01-02,1.5\n" * 100_000, 1000
+    # These formats allow one stream after another, and a gzip's own note of its size then counts only the last.
+    files = {ending: PACKERS[ending](CSV) + PACKERS[ending](block) * blocks for ending in list(PACKERS)[:4]}
+    files["zip"] = zipped({"a.csv": b"date,close\n" + block * 30})
+    files["tar.gz"] = gzip.compress(tarred({"a.csv": b""})[:512]) + gzip.compress(block) * blocks
+    batch = pa.table({"date": np.zeros(100_000, "datetime64[s]"), "close": np.ones(100_000)})
+    tall = pa.concat_tables([batch] * 30)
+    wordy = batch.append_column("note", pa.DictionaryArray.from_arrays(np.zeros(100_000, np.int32), ["x" * 20_000]))
+    files["feather"] = feather(tall, compression="zstd")
+    files["xlsx"] = zipped({"xl/worksheets/sheet1.xml": block * 30})
+    for ending, data in files.items():
+        (tmp_path / f"large.{ending}").write_bytes(data)
+    pyarrow.parquet.write_table(tall, tmp_path / "large.parquet")
+    pyarrow.parquet.write_table(wordy, tmp_path / "large.wordy.parquet", store_schema=False)
+    (tmp_path / "large.folder").mkdir()
+    for index in range(200):
+        pyarrow.parquet.write_table(batch[:20_000], tmp_path / "large.folder" / f"{index}.parquet")
+    (tmp_path / "fits.csv.gz").write_bytes(gzip.compress(CSV))
+
+    large = sorted(tmp_path.glob("large.*"))
+    bars, *refusals = finished(python("-c", UNDER_A_CAP, tmp_path / "fits.csv.gz", *large)).splitlines()
+    assert int(bars) == len(BARS)
+    for path, refusal in zip(large, refusals, strict=True):
+        assert f"Reading {path} would take" in refusal and float(refusal.split()[0]) < 2
 
 
 def test_the_command_line_picks_a_symbol_with_a_comma(tmp_path):

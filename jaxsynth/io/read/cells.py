@@ -105,8 +105,9 @@ def numbers(column: pd.Series, source: str, given: str | None = None, shown: Cal
         cells = text(column)
         # Most files are plain, and show their decimal mark in their first rows.
         settled = given == "." or (not given and _marks(cells[:FIRST_ROWS]) == ["."])
-        if whole(cells, r"\d+(?:\.\d+)?" if settled else r"\d+").all():
-            values = cells.astype("float64[pyarrow]").astype(np.float64)
+        if whole(cells, r"(?:-?\d+(?:\.\d+)?)?" if settled else r"\d*").all():
+            filled = cells if (present := cells != "").all() else cells.where(present)
+            values = filled.astype("float64[pyarrow]").astype(np.float64)
         else:
             values = _spelled(column, source, given, shown)
     refuse(column, np.isinf(values), source, "is not a finite number")

@@ -22,7 +22,7 @@ from python_calamine import CalamineError
 
 from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.read import vendors
-from jaxsynth.io.read.memory import check_reading
+from jaxsynth.io.read.memory import REMEDY, check_reading
 
 TEXT = (".csv", ".tsv", ".txt")
 PARQUET = (".parquet", ".pq")
@@ -75,8 +75,10 @@ def naming_damage(source: object) -> Iterator[None]:
     """Turn a library's complaint about a file into one that names the file."""
     try:
         yield
-    except (JaxsynthError, PermissionError, MemoryError):
+    except (JaxsynthError, PermissionError):
         raise
+    except MemoryError:
+        raise JaxsynthError(f"Reading {source} ran out of memory. {REMEDY}") from None
     except _DAMAGED + _BADLY_PACKED as error:
         raise DataError(f"Cannot read {source} as a table: {str(error).strip()}") from None
 

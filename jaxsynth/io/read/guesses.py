@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from jaxsynth.io.read.vendors import FIELDS, plain
 
@@ -31,21 +32,26 @@ def _typical_step(values: pd.Series) -> float:
     return float(values.diff().abs().median())
 
 
+def _roams(low: Float[np.ndarray, " row"], price: Float[np.ndarray, " row"], high: Float[np.ndarray, " row"]) -> bool:
+    """A close lands anywhere in its range, which is as wide as a few moves. A stock between two others stays put."""
+    place = (price - low) / (high - low)
+    narrow = np.median(high - low) < 8 * np.abs(np.diff(price)).mean()
+    return bool(narrow and 0.1 < place.std() < np.diff(place).std())
+
+
 def find_range(numbers: pd.DataFrame) -> Range | None:
-    """A close lands anywhere between its low and its high. One stock between two others keeps its place."""
+    """The low and the high that have the most prices between them."""
     logs = _logs(numbers)
     if len(logs) < _LEAST_ROWS:
         return None
     x, names, found = logs.to_numpy(), list(logs), []
     below = (x[:, :, None] <= x[:, None, :]).mean(0) > 0.99
     for low, high in itertools.permutations(range(len(names)), 2):
-        width = x[:, high] - x[:, low]
-        if not below[low, high] or (wide := width > 0).sum() < _LEAST_ROWS or np.median(width) > 0.5:
+        if not below[low, high] or (wide := x[:, high] > x[:, low]).sum() < _LEAST_ROWS:
             continue
         between = [k for k in np.flatnonzero(below[low] & below[:, high]) if k not in (low, high)]
-        places = {names[k]: (x[wide, k] - x[wide, low]) / width[wide] for k in between}
-        if any(np.std(place) > 0.1 and np.std(np.diff(place)) > 0.7 * np.std(place) for place in places.values()):
-            found.append(Range(names[low], names[high], list(places)))
+        if any(_roams(x[wide, low], x[wide, k], x[wide, high]) for k in between):
+            found.append(Range(names[low], names[high], [names[k] for k in between]))
     return max(found, key=lambda bar: len(bar.inside), default=None)
 
 

@@ -189,7 +189,7 @@ def _for_file_names(rows: _Rows, owner: Int[np.ndarray, " row"], labels: pd.Data
     if owner.any() and _steps(rows, owner).conflicts.sum() < len(owner) / 5:
         return None
     # An identifier that never changes shows that the others change for one and the same security.
-    settled = any(_is_identifier(column) and column.nunique() == 1 for _, column in labels.items())
+    settled = any(_is_identifier(column) and column.iloc[[0, -1]].nunique() == 1 for _, column in labels.items())
     key = _best_key(rows, np.zeros_like(owner), labels, in_turn=not settled)
     return None if key and key.leaves_conflicts and owner.any() else key
 

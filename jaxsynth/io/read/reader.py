@@ -48,7 +48,8 @@ class Reader:
         self.chosen = chosen = columns.chosen_columns(frame, self.source, hints.columns)
         self.symbol = chosen.get("symbol", find([c for c in frame if c not in chosen.values()], "symbol"))
         midnight = table.layout and table.layout.since_midnight
-        self.time, self.clock = ("time", None) if midnight else columns.time_columns(table, frame, chosen, self.symbol)
+        found: tuple[Any, Any] = ("time", None) if midnight else columns.time_columns(table, frame, chosen, self.symbol)
+        self.time, self.clock = found
         self.others = [c for c in frame if c not in (self.time, self.clock, self.symbol)]
         self.values = frame[[c for c in self.others if not columns.is_unnamed(c) or c in chosen.values()]]
         """The columns that could hold prices and volumes."""

@@ -30,8 +30,10 @@ class Fields(NamedTuple):
     volume: Any = None
     bid: Any = None
     ask: Any = None
+    adjusted: bool = False
+    """Whether the price is an adjusted close."""
     unadjusted: Any = None
-    """The plain close, where the price is an adjusted one."""
+    """The plain close, which stands in for an adjusted one that is negative."""
 
 
 def _nonzero(column: pd.Series) -> pd.Series:
@@ -58,9 +60,9 @@ def _named_fields(frame: pd.DataFrame, columns: Mapping[Any, Any], chosen: dict[
     # A feed of quotes has a last trade on few of its rows, if on any.
     if quoted and (price is None or ("price" not in chosen and _nonzero(frame[price]).mean() <= 0.9)):
         return Fields(volume=volume, bid=bid, ask=ask)
-    adjusted = "price" not in chosen and "adj" in plain(name)
-    close = find([column for column in columns if "adj" not in plain(column)], "price") if adjusted else None
-    return Fields(price, volume, unadjusted=columns.get(close))
+    adjusted = "adj" in plain(name) and "unadj" not in plain(name)
+    closes = [column for column in columns if "adj" not in plain(column) and adjusted and "price" not in chosen]
+    return Fields(price, volume, adjusted=adjusted, unadjusted=columns.get(find(closes, "price")))
 
 
 def _by_symbol(columns: Sequence[Any]) -> dict[str, dict[str, Any]]:

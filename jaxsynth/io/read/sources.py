@@ -81,7 +81,8 @@ def _load(file: File, near: Mapping[Path, File], encoding: str, hints: Hints) ->
     if file.format in (".json", ".jsonl", ".ndjson"):
         raise DataError(f"{path} is JSON, which is not read. Load it with pandas.read_json, and pass the DataFrame.")
     if file.format in files.PARQUET + files.FEATHER:
-        return {path: table._replace(cells=binary.read_columns(file))}
+        read = binary.read_parquet if file.format in files.PARQUET else binary.read_feather
+        return {path: table._replace(cells=read(file))}
     if file.format not in files.WORKBOOKS:
         return {path: _from_text(table, read_text(file.read(), str(path), encoding), hints)}
     sheets = {}

@@ -19,7 +19,7 @@ _NO_PRICE = 2.0**63
 
 class Rows(NamedTuple):
     rows: pd.DataFrame
-    """`time`, `offset` from UTC, `symbol`, `price`, and perhaps `volume`, `bid` and `ask`."""
+    """`time`, `offset` from UTC, `symbol`, `price`, and perhaps `volume`, `bid`, `ask` and `adjusted`."""
     labels: pd.DataFrame
     """For the same rows, the other columns that could tell securities apart."""
     long: bool
@@ -31,19 +31,19 @@ class Rows(NamedTuple):
     repairs: list[Repair]
 
 
-def _price(reader: Reader, fields: Fields) -> pd.Series:
-    price = reader.numbers(reader.frame[fields.price])
-    if not (negative := int((price < 0).sum())):
-        return price
-    if vendors.signs_quotes(fields.price):
+def _price(reader: Reader, fields: Fields) -> dict[str, pd.Series]:
+    price, adjusted = reader.numbers(reader.frame[fields.price]), pd.Series(True, reader.frame.index)
+    negative = int((price < 0).sum())
+    if negative and vendors.signs_quotes(fields.price):
         reader.made.append(prices.signed_quotes(negative))
-        return price.abs()
-    symbols = pd.Series(0, price.index) if reader.symbol is None else reader.frame[reader.symbol]
-    if fields.unadjusted is None or not (spoiled := prices.often_negative(price, symbols)).any():
-        return price
-    detail = f"{fields.price!r} falls below zero in {reader.source}; {fields.unadjusted!r} is read instead"
-    reader.made.append(Repair("negative adjusted closes", negative, detail))
-    return price.mask(spoiled, reader.numbers(reader.frame[fields.unadjusted]))
+        price = price.abs()
+    elif negative and fields.unadjusted is not None:
+        adjusted = ~prices.often_negative(price, adjusted if reader.symbol is None else reader.frame[reader.symbol])
+        if not adjusted.all():
+            detail = f"{fields.price!r} falls below zero in {reader.source}; {fields.unadjusted!r} is read instead"
+            reader.made.append(Repair("negative adjusted closes", negative, detail))
+            price = price.where(adjusted, reader.numbers(reader.frame[fields.unadjusted]))
+    return {"price": price, "adjusted": adjusted} if fields.adjusted else {"price": price}
 
 
 def _quotes(reader: Reader, fields: Fields) -> dict[str, pd.Series]:
@@ -60,7 +60,7 @@ def _in_currency(reader: Reader, found: dict[str, pd.Series]) -> dict[str, pd.Se
     scale = layout.scale if layout else vendors.scale([reader.time, *reader.others], written)
     if scale == 1 or (written.dropna() % 1).any():
         return found
-    return {name: values.where(values < _NO_PRICE) / scale for name, values in found.items()}
+    return found | {name: x.where(x < _NO_PRICE) / scale for name, x in found.items() if name != "adjusted"}
 
 
 def _volume(reader: Reader, name: Any, rows: pd.Index) -> pd.Series:
@@ -74,7 +74,7 @@ def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
     frame, series = reader.frame, find_series(reader)
     check_reading(table.source, 0, len(frame) * len(series))
     measures = {
-        name: _in_currency(reader, _quotes(reader, f) if f.price is None else {"price": _price(reader, f)})
+        name: _in_currency(reader, _quotes(reader, f) if f.price is None else _price(reader, f))
         for name, f in series.items()
     }
     # Rows without a price are empty ones, holidays or notes; but among quotes, those with a volume are trades.
@@ -98,6 +98,7 @@ def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
         for name, measured in measures.items()
     ]
     joined = pd.concat(parts, ignore_index=True)
-    unused = [name for name in reader.others if len(series) == 1 and name not in next(iter(series.values()))]
+    lone, *several = series.values()
+    unused = [] if several else [c for c in reader.others if c not in (lone.price, lone.volume, lone.bid, lone.ask)]
     labels = {name: reader.column(name, kept).array[::step] for name in unused if keys.could_be_key(frame[name])}
     return Rows(joined, pd.DataFrame(labels, joined.index), symbols is not None, found.epoch, found.order, reader.made)
