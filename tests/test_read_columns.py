@@ -96,6 +96,29 @@ def test_many_conflicts_without_a_key_are_refused(read, levels):
         read(table.assign(row_id=range(len(table))))
 
 
+def test_a_series_that_was_saved_twice_keeps_its_later_prices(read):
+    table, (close,) = securities(0, [50])
+    market = read(pd.concat([table, table.assign(close=(0.99 * close).round(2))]))
+    np.testing.assert_array_equal(market.prices["asset"], (0.99 * close).round(2))
+
+
+def test_a_bond_stays_apart_though_it_is_rare_and_near_the_share_s_price(read):
+    table, prices = securities(0, [50, 20], symbol=["A", "B"], series=["EQ", "EQ"])
+    market = read(pd.concat([table, table[3:5].assign(series="N1", close=50.0, volume=1)]))
+    assert market.symbols == ["A", "A.N1", "B"]
+    np.testing.assert_array_equal(market.prices[["A", "B"]].T, prices)
+
+
+def test_a_long_table_needs_no_known_name_at_all(read):
+    table, prices = securities(0, [20, 50], x=[7, 8])
+    np.testing.assert_array_equal(read(table[["x", "close", "date"]].set_axis(list("abc"), axis=1)).prices.T, prices)
+
+
+def test_a_series_or_columns_without_names():
+    assert js.read(pd.Series(walk(0), DAYS)).symbols == ["asset"]
+    assert js.read(pd.DataFrame(np.c_[walk(0), walk(1)], DAYS)).symbols == ["0", "1"]
+
+
 def test_conflicts_in_a_symbol_that_is_not_wanted_do_no_harm(read):
     table, prices = securities(0, [20, 50, 80], symbol=["A", "B", "B"])
     with pytest.raises(js.DataError, match="conflicting rows of B"):
@@ -162,7 +185,7 @@ def test_the_prices_of_unrelated_stocks_are_not_taken_for_fields(seed):
 
 def test_a_wide_table_may_have_text_and_flags_beside_its_prices(read):
     prices = pd.DataFrame({"KO": walk(0), "LOW": walk(1), "MID": walk(2), "PEP": walk(3), "XOM": walk(4)})
-    notes = {"Weekday": DAYS.day_name(), "Comment": [None] * 58 + ["Q1 results", "see 2"], "Checked": True}
+    notes = {"Weekday": DAYS.day_name(), "Comment": [None] * 58 + ["Q1 results", "see 2"], "Last checked": True}
     market = read(prices.assign(date=DAYS, **notes))
     assert market.symbols == list(prices) and market.repairs[0][:2] == ("text columns", 3)
     np.testing.assert_array_equal(market.prices, prices)

@@ -113,6 +113,24 @@ def test_an_archive_and_a_workbook_are_read_like_a_folder(tmp_path):
         assert_bars(js.read(tmp_path / name), ["KO", "PEP"])
 
 
+def test_sheets_of_other_things_do_not_hide_the_prices(tmp_path):
+    returns = [["Date", "KO"], *zip(DAYS[1:], np.diff(np.log(walk(0))), strict=True)]
+    others = {"Dividends": [["Date", "Dividends"], [DAYS[5], 0.5]], "Returns": returns}
+    (tmp_path / "KO.ods").write_bytes(workbook(others | {"Prices": SHEET}))
+    assert_bars(market := js.read(tmp_path), ["KO"])
+    assert market.repairs[0][:2] == ("skipped notes", 2)
+    (tmp_path / "KO.ods").write_bytes(workbook({"Returns": returns}))
+    with pytest.raises(js.DataError, match="Returns seems to hold returns"):
+        js.read(tmp_path)
+
+
+def test_a_merged_cell_names_every_column_below_it(tmp_path):
+    rows = [[day, close, volume, close, volume] for day, close, volume in SHEET[2:]]
+    above = [["", "KO", "", "PEP", ""], ["Dates", *["PX_LAST", "PX_VOLUME"] * 2]]
+    (tmp_path / "a.ods").write_bytes(workbook({"Sheet1": [*above, *rows]}))
+    assert_bars(js.read(tmp_path / "a.ods"), ["KO", "PEP"])
+
+
 def test_histdata_s_report_is_passed_over(tmp_path):
     rows = "".join(f"20190102 10{minute:02}00;1.5;1.7;1.4;1.6{minute};0\n" for minute in range(5))
     report = "HistData.com (c) 2012\n" + "Gap of 61s found between 20190102100500 and 20190102100601.\n" * 9

@@ -33,6 +33,12 @@ def test_a_stand_in_before_a_listing_is_no_price(read, filler):
     assert read(table).prices.count().tolist() == [60, 20]
 
 
+def test_a_row_of_zeros_may_have_no_time(tmp_path):
+    rows = [f"{t:%Y-%m-%d},{c},5" for t, c in zip(DAYS, walk(0), strict=True)]
+    (tmp_path / "a.csv").write_text("\n".join(["date,close,volume", "0,0,0", *rows, "0000-00-00,0.0,0"]))
+    np.testing.assert_array_equal(js.read(tmp_path / "a.csv").prices["a"], walk(0))
+
+
 def test_rows_of_zeros_do_not_hide_a_layout_without_a_header(tmp_path):
     rows = [f"{t:%Y%m%d} 000000;{c};{c + 1};{c - 1};{c};5" for t, c in zip(DAYS, walk(0), strict=True)]
     rows[:8] = [f"{t:%Y%m%d} 000000;0;0;0;0;0" for t in DAYS[:8]]

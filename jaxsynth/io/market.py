@@ -16,6 +16,7 @@ from jaxsynth.io.read.clean import clean
 from jaxsynth.io.read.columns import Hints, Table
 from jaxsynth.io.read.joining import joined
 from jaxsynth.io.read.splits import Splits
+from jaxsynth.io.read.stamps import check_layout
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session, exchange
 
@@ -107,12 +108,15 @@ def read(
     """
     symbols = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
     one_of("decimal", decimal or ".", (".", ","))
+    check_layout(date_format)
     hints, size = Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
     made: list[Repair] = []
-    if isinstance(source, pd.DataFrame | pd.Series):
-        name = str(getattr(source, "name", None) or "asset") if isinstance(source, pd.Series) else "asset"
+    if isinstance(source, pd.Series):
+        label, name = "the Series", str(source.name or "asset")
+        parts = [tables.rows(Table(source.to_frame(source.name or "price"), label, name), hints)]
+    elif isinstance(source, pd.DataFrame):
         label = "the DataFrame"
-        parts = [tables.rows(Table(pd.DataFrame(source).rename(columns={0: name}), label, name), hints)]
+        parts = [tables.rows(Table(source, label, "asset"), hints)]
     elif isinstance(source, str | os.PathLike):
         from jaxsynth.io.read import sources  # It imports Arrow.
 

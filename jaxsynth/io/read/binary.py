@@ -59,4 +59,5 @@ def read_sheets(file: File) -> dict[str, bytes]:
     return {
         name: sheet.replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False).encode()
         for name, sheet in sheets.items()
+        if not sheet.empty
     }

@@ -17,10 +17,13 @@ _SPELLINGS = {
     ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){_TAIL}",
 }
 _NUMBER = "|".join(_SPELLINGS.values())
-_DOTTED_DATE = r"\d+\.\d\d?\.\d+"
 FIRST_ROWS = 2000
 """So many rows are evidence enough of what a column holds."""
 _SAMPLE_ROWS = 200
+
+
+class NoPrices(DataError):
+    """A table, or text, that holds something other than dated prices. Beside tables that do, it may be a note."""
 
 
 def refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None:
@@ -72,14 +75,18 @@ def sample(column: pd.Series) -> pd.Series:
     return text(cells.iloc[:_SAMPLE_ROWS])
 
 
+def are_numbers(column: pd.Series) -> pd.Series:
+    """Which cells are numbers, under either decimal mark."""
+    return whole(_bare(column), _NUMBER)
+
+
 def is_words(column: pd.Series) -> bool:
-    """Whether a column has cells, and hardly any of them is a number. Dates with separators are words."""
+    """Whether a column has cells, and hardly any of them is a number."""
     if column.dtype.kind in "iuf":
         return False
     cells = sample(column)
-    if not len(cells) or whole(cells, r"-?\d+\.?\d*").any():
-        return False
-    return bool(whole(_bare(cells), r"[-+(]?[\d.,]*\d[.)]?" + _TAIL).mean() < 0.1 or whole(cells, _DOTTED_DATE).all())
+    plainly = whole(cells, r"\d+\.?\d*").mean() > 0.1  # Most columns are plain, and this is the quicker test.
+    return bool(len(cells) and not plainly and are_numbers(cells).mean() < 0.1)
 
 
 def decimal_mark(table: pd.DataFrame, anglophone: bool) -> str | None:

@@ -49,6 +49,12 @@ def is_unnamed(column: Any) -> bool:
     return bool(re.fullmatch(r"index|level\d|unnamed\d+", plain(column)))
 
 
+def _could_be_days(column: pd.Series) -> bool:
+    """A spreadsheet's days have five digits. So do seconds from midnight, but those start on a whole minute."""
+    first = cells.sample(column)
+    return bool(cells.whole(first, r"[2-5]\d{4}").all() and int(first.min()) % 60)
+
+
 def _dates(table: Table, frame: pd.DataFrame, free: list[Any], clocks: list[Any]) -> Any:
     """The best named column of dates, or else the only one."""
     named = [column for column in matches(free, "time") if column not in clocks]
@@ -60,12 +66,11 @@ def _dates(table: Table, frame: pd.DataFrame, free: list[Any], clocks: list[Any]
         found = [column for column in group if test(frame[column])]
         # A date that is the same on every row says when a contract expires, or when the file was made.
         found = [column for column in found if len(found) == 1 or frame[column].nunique() > 1] or found
-        if len(found) > 1 and frame[found[0]].dtype.kind != "M":
+        if any(not frame[column].equals(frame[found[0]]) for column in found) and frame[found[0]].dtype.kind != "M":
             raise DataError(f"{table.source} has dates in each of {listing(found)}. {ADVICE}.")
         if found:
             return found[0]
-    # What is called a timestamp and has five digits is a spreadsheet's day.
-    days = [c for c in clocks if plain(c) == "timestamp" and cells.whole(cells.sample(frame[c]), r"[2-5]\d{4}").all()]
+    days = [column for column in clocks if plain(column) == "timestamp" and _could_be_days(frame[column])]
     return next(iter(days + index), None)
 
 
@@ -82,7 +87,7 @@ def time_columns(table: Table, frame: pd.DataFrame, chosen: dict[str, Any], symb
     clocks = [column for column in clocks if column != time]
     if time is None and not ((clocks or chosen.get("clock")) and table.date):
         lacks = "has times of day, but no date in a column or in its name" if clocks else "has no time column"
-        raise DataError(
+        raise cells.NoPrices(
             f"{table.source} {lacks}; it has {listing(frame.columns)}. {ADVICE}. "
             "For undated data, use Market.from_array."
         )

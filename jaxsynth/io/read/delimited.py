@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from jaxsynth.errors import DataError
 from jaxsynth.io.read import vendors
+from jaxsynth.io.read.cells import NoPrices
 
 _FIRST_LINES = 200
 _LAST_LINES = 15
@@ -22,10 +23,6 @@ _NUMBER = re.compile(r"[^\w]{0,3}\d[\d.,' ]*(e[-+]?\d+|[kmb])?[^\w]{0,3}", re.IG
 _DATE = re.compile(
     r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|^\d{8}|\d[- ][a-z]{3,9}[- ]\d|[a-z]{3}\.? \d\d?,? \d{4}", re.IGNORECASE
 )
-
-
-class NoTable(DataError):
-    """Text without rows of data, which among other files may be a note."""
 
 
 class Text(NamedTuple):
@@ -81,6 +78,16 @@ def _two_levels(fields: list[str], symbols: list[str]) -> list[str] | None:
     return ["date" if index == time else "_".join(filter(None, pair)) for index, pair in enumerate(pairs)]
 
 
+def _unmerged(above: list[list[str]]) -> list[list[str]]:
+    """A spreadsheet writes a merged cell once. It spans the names below it, which repeat."""
+    lines = [list(cells) for cells in above]
+    for upper, lower in itertools.pairwise(lines):
+        if len(names := list(filter(None, lower))) > len(set(names)):
+            for index in range(2, min(len(upper), len(lower))):
+                upper[index] = upper[index] or (lower[index] and upper[index - 1])
+    return lines
+
+
 def _header(above: list[list[str]], width: int) -> tuple[list[Any] | None, int]:
     """The column names among the lines above the first row of data, and the number of lines up to their end."""
     full = [
@@ -116,9 +123,9 @@ def read_text(data: bytes, source: str, encoding: str) -> Text:
         usual = max(shapes, key=shapes.__getitem__, default=frozenset())
         first = next((index for index, cells in enumerate(rows) if _is_data(cells, usual)), None)
         if first is None:
-            raise NoTable(f"{source} has no rows of a time and a price among its first {_FIRST_LINES} lines.")
+            raise NoPrices(f"{source} has no rows of a time and a price among its first {_FIRST_LINES} lines.")
         width = Counter(len(cells) for cells in rows[first:] if sum(map(bool, cells)) > 1).most_common(1)[0][0]
-        names, skipped = _header(rows[:first], width)
+        names, skipped = _header(_unmerged(rows[:first]), width)
         if names is not None and any(map(any, (cells[len(names) :] for cells in rows[first : first + 5]))):
             raise DataError(
                 f"Cannot read {source}: line {first + 1} has more cells than the header's {len(names)}. "

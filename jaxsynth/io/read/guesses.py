@@ -85,10 +85,10 @@ def _is_whole(values: pd.Series) -> bool:
     return not (values.dropna() % 1).any()
 
 
-def lone_count(numbers: pd.DataFrame) -> Any:
-    """The only amount that is in whole numbers, if there is just one."""
+def largest_count(numbers: pd.DataFrame) -> Any:
+    """The largest amount that is in whole numbers, as more shares change hands than trades are made."""
     counts = [name for name in _amounts(numbers) if _is_whole(numbers[name])]
-    return counts[0] if len(counts) == 1 else None
+    return max(counts, key=lambda name: numbers[name].median(), default=None)
 
 
 def find_volume(numbers: pd.DataFrame, price: Any) -> Any:

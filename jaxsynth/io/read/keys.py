@@ -32,6 +32,11 @@ class _Rows(NamedTuple):
     """Microseconds since 1970."""
     price: Float[np.ndarray, " row"]
 
+    @property
+    def are_bars(self) -> bool:
+        """Whether all are on whole minutes. Ticks may share a time, at prices that are close."""
+        return not (self.time % 60_000_000).any()
+
 
 class _Steps(NamedTuple):
     """From each row of a security to its next in time."""
@@ -66,7 +71,7 @@ class _Key(NamedTuple):
 def could_be_key(column: pd.Series) -> bool:
     """Words, dates and whole numbers can name a security. Among fractions, only an option's strike does."""
     name = plain(column.name)
-    if name in FIELDS:
+    if name in FIELDS or (column.dtype == object and any(map(pd.api.types.is_list_like, column))):
         return False
     return "strike" in name or not cells.whole(cells.sample(column), r"\PL*[.,]\d*[1-9]\d*\PL?").mean() > 0.2
 
@@ -102,9 +107,7 @@ def _clashing(rows: _Rows, steps: _Steps) -> Int[np.ndarray, " security"]:
     times, close, far = (
         np.bincount(steps.security, marked) for marked in (~steps.tied, conflicts, conflicts & (steps.size > _FAR))
     )
-    # Ticks may share a time, at prices that are close.
-    bars = not (rows.time % 60_000_000).any()
-    return np.flatnonzero((far >= np.maximum(3, times / 50)) | (bars & (close >= np.maximum(3, times / 3))))
+    return np.flatnonzero((far >= np.maximum(5, times / 200)) | (rows.are_bars & (close >= np.maximum(3, times / 3))))
 
 
 def _leaping(
@@ -138,7 +141,9 @@ def _as_key(
     rows: _Rows, owner: Int[np.ndarray, " row"], steps: _Steps, column: pd.Series, place: int, in_turn: bool
 ) -> _Key | None:
     """How well a column tells apart the securities under each symbol, if it does."""
-    named, clashing = _is_identifier(column), _clashing(rows, steps)
+    named = _is_identifier(column)
+    # However few the conflicts, an identifier that differs between them shows that they are no corrections.
+    clashing = np.unique(steps.security[steps.conflicts]) if named and rows.are_bars else _clashing(rows, steps)
     least = _SPREAD / 10 if named else _SPREAD
     if not len(clashing) and not (steps.size > least).any():
         return None
@@ -158,7 +163,8 @@ def _as_key(
     mixed = _leaping(steps, within, owner, labels, least, in_turn and named)
     before, after = (x.conflicts[np.isin(owner[x.end], clashing)].sum() for x in (steps, within))
     # Classes of one share, or months of one future, can be close in price.
-    mixed = mixed.union(clashing) if likely and after < 0.9 * before else mixed
+    told_apart = np.intersect1d(clashing, steps.security[changes & steps.conflicts])
+    mixed = mixed.union(told_apart) if likely and after < 0.9 * before else mixed
     tickers = cells.whole(words, "[A-Za-z][^ ]{0,6}").all()
     key = _Key(after > 0.1 * before, not named, len(distinct), not tickers, place, np.isin(owner, mixed))
     return key if len(mixed) else None
@@ -213,11 +219,21 @@ def separated(rows: pd.DataFrame, labels: pd.DataFrame, long: bool, made: list[R
     return rows
 
 
+def _revised(rows: _Rows, steps: _Steps) -> pd.Index:
+    """The securities that were saved twice: their conflicting prices are close, and make the same moves."""
+    conflicts = steps.conflicts
+    found = pd.DataFrame({"gap": steps.size[conflicts], "price": np.log(rows.price[steps.end[conflicts]])})
+    groups = found.groupby(securities := steps.security[conflicts])
+    moves = groups.diff().abs().groupby(securities).mean()
+    return moves.index[(groups["gap"].median() < _FAR) & (moves["gap"] < 0.2 * moves["price"])]
+
+
 def refuse_clashes(rows: pd.DataFrame, source: str) -> None:
     """Many conflicting rows are several securities under one name, and the last of them must not simply win."""
     priced, (securities, symbols) = _priced(rows), pd.factorize(rows["symbol"])
     steps = _steps(priced, securities)
-    if len(clashing := _clashing(priced, steps)):
+    clashing = _clashing(priced, steps)
+    if len(clashing) and len(clashing := np.setdiff1d(clashing, _revised(priced, steps))):
         conflicts = np.flatnonzero(steps.conflicts & (steps.security == clashing[0]))
         first, second = (rows.iloc[ends[conflicts[0]]] for ends in (steps.start, steps.end))
         raise DataError(

@@ -18,10 +18,10 @@ _NEAR = 0.25
 
 
 def refuse_returns(source: str, names: list) -> NoReturn:
-    raise DataError(
+    raise cells.NoPrices(
         f"{source} seems to hold returns, not prices, in {listing(names)}. Compound them first, as in "
         "js.read((1 + returns).cumprod()), after dividing by 100 if they are in percent; or model them as they are "
-        "with Market.from_values."
+        "with Market.from_values. If other columns hold prices, name those with --columns or --symbols."
     )
 
 

@@ -62,16 +62,24 @@ class Reader:
         continental, pointed = (bool(re.search(p, example)) for p in (r"^\d\d?\.\d\d?\.\d", r":\d\d\.\d"))
         return cells.decimal_mark(self.values.iloc[:, :20], pointed or (self.table.anglophone and not continental))
 
+    @cached_property
+    def repeats_times(self) -> bool:
+        """Whether many rows share a time, as they do not in a wide table."""
+        times = self.frame[[name for name in (self.time, self.clock) if name is not None]]
+        return bool(times.duplicated().mean() > 0.4)
+
     def numbers(self, column: pd.Series) -> pd.Series:
         return cells.numbers(column, self.source, self.hints.decimal, lambda: self.decimal_mark)
 
     def first_numbers(self, names: Sequence[Any]) -> pd.DataFrame:
-        """The first rows of those of the columns that hold numbers. Percentages count."""
+        """The numbers in these columns' first rows, with percentages. What cannot be read is left out, not refused."""
         found = {}
         for name in names:
             column = self.frame[name].iloc[: cells.FIRST_ROWS]
+            if column.dtype.kind not in "iuf":
+                column = cells.text(column).str.rstrip("%").where(cells.are_numbers(column), "")
             with suppress(DataError):
-                found[name] = self.numbers(column if column.dtype.kind in "iuf" else cells.text(column).str.rstrip("%"))
+                found[name] = self.numbers(column)
         return pd.DataFrame(found)
 
     def column(self, name: Any, rows: pd.Index) -> pd.Series:
@@ -94,4 +102,4 @@ class Reader:
         names = cells.text(pd.Series(distinct)).str.replace(r"^'([=+@-])", r"\1", regex=True)
         problem = "is empty. If another column names every security, give it with --columns symbol=NAME (columns=)"
         cells.refuse(column, pd.Series((names == "").to_numpy(bool)[codes], rows), self.source, problem)
-        return names.astype(str).take(codes).set_axis(rows)
+        return names.astype(str).str.normalize("NFC").take(codes).set_axis(rows)

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read import cells, guesses, prices
+from jaxsynth.io.read import cells, guesses, keys, prices
 from jaxsynth.io.read.columns import ADVICE
 from jaxsynth.io.read.reader import Reader
-from jaxsynth.io.read.stamps import is_dates
+from jaxsynth.io.read.stamps import is_counted_time, is_dates
 from jaxsynth.io.read.vendors import FIELDS, find, matches, plain, signs_quotes
 from jaxsynth.market.market import Repair
 
-_FIELD = r"(?P<field>(?:adj[a-z]*[_. ]?)?[a-z]+)"
-_JOINED_NAMES = (rf"(?P<symbol>.+?)[_. ]{_FIELD}", rf"{_FIELD}[_. ](?P<symbol>.+)")
 _MOST_FIELDS = 24
 """So many columns are looked at to tell what unknown names stand for."""
 _FEW_SYMBOLS = 12
@@ -69,11 +67,13 @@ def _by_symbol(columns: Sequence[Any]) -> dict[str, dict[str, Any]]:
     """Columns such as KO_close or Close KO, by symbol and then by field."""
     groups: dict[str, dict[str, Any]] = {}
     for column in columns:
-        for pattern in _JOINED_NAMES:
-            parts = re.fullmatch(pattern, str(column), re.IGNORECASE)
-            if parts and plain(parts["field"]) in FIELDS and plain(column) not in FIELDS:
-                groups.setdefault(parts["symbol"], {})[parts["field"]] = column
-                break
+        name = str(column)
+        cuts = [(name[: cut.start()], name[cut.end() :]) for cut in re.finditer(r"(?<=.)[_. ](?=.)", name)]
+        # The longest name of a field wins, and one at the end comes before one at the start.
+        readings = [pair for pair in (*cuts, *(cut[::-1] for cut in cuts[::-1])) if plain(pair[1]) in FIELDS]
+        if readings and plain(column) not in FIELDS:
+            symbol, field = readings[0]
+            groups.setdefault(symbol, {})[field] = column
     return groups
 
 
@@ -85,9 +85,7 @@ def _are_tickers(reader: Reader) -> bool:
     others = [column for column in reader.values if column not in fields and not cells.is_words(reader.frame[column])]
     if len(others) <= len(fields) or not all(re.fullmatch(r"[A-Z0-9^][A-Z0-9.=/_-]*", str(c)) for c in fields + others):
         return False
-    # A wide table has one row for each time.
-    times = reader.frame[[name for name in (reader.time, reader.clock) if name is not None]].iloc[: cells.FIRST_ROWS]
-    return times.duplicated().mean() < 0.4 and not (any(map(signs_quotes, fields)) and "PERMNO" in others)
+    return not reader.repeats_times and not (any(map(signs_quotes, fields)) and "PERMNO" in others)
 
 
 def _named_series(reader: Reader) -> dict[str, Fields]:
@@ -95,7 +93,11 @@ def _named_series(reader: Reader) -> dict[str, Fields]:
     frame, columns = reader.frame, list(reader.values)
     if (lone := _named_fields(frame, dict(zip(columns, columns, strict=True)), reader.chosen)) is not None:
         return {} if _are_tickers(reader) else {reader.table.name: _with_guessed_volume(reader, lone)}
-    groups = {symbol: _named_fields(frame, group, {}) for symbol, group in _by_symbol(columns).items()}
+    groups = {
+        symbol: _named_fields(frame, group, {})
+        for symbol, group in _by_symbol(columns).items()
+        if not all(cells.is_words(frame[column]) for column in group.values())
+    }
     found = {symbol: fields for symbol, fields in groups.items() if fields is not None}
     return found if reader.symbol is None and len(found) == len(groups) else {}
 
@@ -118,10 +120,12 @@ def _guessed_bars(reader: Reader, first: pd.DataFrame, bar: guesses.Range) -> Fi
 
     if (close := guesses.find_close(first, bar, in_order)) is None:
         return None
-    reader.made.append(Repair("unknown columns", 1, f"{close!r} behaves like a close; read as the price"))
     named = _volume(reader.frame, {column: column for column in reader.values}, close)
-    volume = next((c for c in (named, guesses.find_volume(first, close), guesses.lone_count(first)) if c), None)
-    return Fields(close, reader.chosen.get("volume", volume))
+    found = (named, guesses.find_volume(first, close), guesses.largest_count(first))
+    volume = reader.chosen.get("volume", next((column for column in found if column is not None), None))
+    detail = f"{close!r} behaves like a close, and is the price; the volume is {volume!r}"
+    reader.made.append(Repair("unknown columns", 1, detail))
+    return Fields(close, volume)
 
 
 def _refuse_unknown(reader: Reader, evidence: str) -> NoReturn:
@@ -149,8 +153,11 @@ def _check_wide(reader: Reader, first: pd.DataFrame, skipped: list[Any]) -> None
 
 def _unnamed_series(reader: Reader) -> dict[str, Fields]:
     """One series whose fields have unknown names; or else a price for each symbol, beside any text."""
-    skipped = [name for name, column in reader.values.items() if cells.is_words(column)]
+    times = [name for name in matches(reader.values, "time") if is_counted_time(reader.frame[name])]
+    skipped = [name for name, column in reader.values.items() if cells.is_words(column) or name in times]
     numeric = [name for name in reader.values if name not in skipped]
+    if len(numeric) == 2 and reader.repeats_times:  # Of a long table's two columns of numbers, one names the security.
+        numeric = [name for name in numeric if not keys.could_be_key(reader.frame[name])] or numeric
     names, symbols = set(map(plain, numeric)), {str(name).strip(): Fields(name) for name in numeric}
     fields = names <= FIELDS or "volume" in names or {"high", "low"} <= names
     wide = reader.symbol is None and not _by_symbol(numeric) and (not fields or _are_tickers(reader))
@@ -163,7 +170,7 @@ def _unnamed_series(reader: Reader) -> dict[str, Fields]:
     if not bar and (returns := guesses.find_returns(first, least_share=0.5 if wide else 0)):
         prices.refuse_returns(reader.source, returns)
     if not wide:
-        raise DataError(f"{reader.source} has no price column; it has {listing(reader.values.columns, 20)}. {ADVICE}.")
+        raise cells.NoPrices(f"{reader.source} has no price column; it has {listing(reader.values, 20)}. {ADVICE}.")
     if bar and len(numeric) <= _FEW_SYMBOLS:
         _refuse_unknown(reader, f"{bar.low!r} and {bar.high!r} look like a low and a high")
     _check_wide(reader, first, skipped)

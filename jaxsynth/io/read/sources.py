@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,13 @@ import pandas as pd
 
 from jaxsynth.errors import DataError, listing
 from jaxsynth.io.read import binary, cells, files, tables, vendors
+from jaxsynth.io.read.cells import NoPrices
 from jaxsynth.io.read.columns import Hints, Table
-from jaxsynth.io.read.delimited import NoTable, Text, read_text
+from jaxsynth.io.read.delimited import Text, read_text
 from jaxsynth.io.read.files import File
 from jaxsynth.io.read.memory import check_reading
+from jaxsynth.io.read.reader import Reader
+from jaxsynth.io.read.series import find_series
 from jaxsynth.io.read.stamps import AmbiguousDates
 from jaxsynth.io.read.tables import Rows
 from jaxsynth.market.market import Repair
@@ -72,32 +74,47 @@ def _blank(path: Path) -> Table:
     return Table(pd.DataFrame(), str(path), _symbol(path), date=None if pd.isna(date) else date)
 
 
-def _load(file: File, near: Mapping[Path, File], encoding: str, hints: Hints) -> dict[Path, Table]:
-    """A file's table; or, where a workbook has several, one for each sheet, as if the workbook were a folder."""
-    path, table = file.path, _blank(file.path)
+def _sheets(file: File, hints: Hints, notes: list[NoPrices]) -> dict[Path, Table]:
+    """A workbook's sheets of prices. Where there are several, they are named as if it were their folder."""
+    found = {}
+    for name, data in binary.read_sheets(file).items():
+        try:
+            text = read_text(data, str(file.path / name), "utf-8")._replace(anglophone=True)
+            find_series(Reader(_from_text(file.path / name, text, hints), hints, None))
+            found[file.path / name] = text
+        except NoPrices as note:
+            notes.append(note)
+    found = {file.path: found.popitem()[1]} if len(found) == 1 else found
+    return {path: _from_text(path, text, hints) for path, text in found.items()}
+
+
+def _load(
+    file: File, near: Mapping[Path, File], encoding: str, hints: Hints, notes: list[NoPrices]
+) -> dict[Path, Table]:
+    """A file's tables by their paths. `near` has the other files of its archive."""
+    path = file.path
     message = path.with_name(path.name.replace("_orderbook", "_message"))
     if book := vendors.order_book(message):
-        return {path: table._replace(cells=_lobster(message, book, near, encoding), layout=vendors.LOBSTER)}
+        return {path: _blank(path)._replace(cells=_lobster(message, book, near, encoding), layout=vendors.LOBSTER)}
     if file.format in (".json", ".jsonl", ".ndjson"):
         raise DataError(f"{path} is JSON, which is not read. Load it with pandas.read_json, and pass the DataFrame.")
     if file.format in files.PARQUET + files.FEATHER:
         read = binary.read_parquet if file.format in files.PARQUET else binary.read_feather
-        return {path: table._replace(cells=read(file))}
-    if file.format not in files.WORKBOOKS:
-        return {path: _from_text(table, read_text(file.read(), str(path), encoding), hints)}
-    sheets = {}
-    for name, data in binary.read_sheets(file).items():
-        with suppress(NoTable):
-            sheets[path / name] = read_text(data, str(path / name), "utf-8")._replace(anglophone=True)
-    if not sheets:
-        raise NoTable(f"{path} has no sheet with rows of a time and a price.")
-    sheets = sheets if len(sheets) > 1 else {path: sheets.popitem()[1]}
-    return {own: _from_text(_blank(own), text, hints) for own, text in sheets.items()}
+        return {path: _blank(path)._replace(cells=read(file))}
+    if file.format in files.WORKBOOKS:
+        return _sheets(file, hints, notes)
+    try:
+        return {path: _from_text(path, read_text(file.read(), str(path), encoding), hints)}
+    except NoPrices as note:
+        if file.format != ".txt":
+            raise
+        notes.append(note)
+        return {}
 
 
-def _from_text(table: Table, text: Text, hints: Hints) -> Table:
+def _from_text(path: Path, text: Text, hints: Hints) -> Table:
     """Without a header, the columns get the names of a known layout."""
-    table = table._replace(cells=text.table, anglophone=text.anglophone)
+    table = _blank(path)._replace(cells=text.table, anglophone=text.anglophone)
     if text.named or hints.columns:
         return table
     first = next(row for row in text.table[:200].astype(str).to_numpy().tolist() if "".join(row).strip())
@@ -124,31 +141,19 @@ def _has_ranges(table: Table, hints: Hints) -> bool:
     return not bars.size or bool(np.mean((bars[1] == bars.max(0)) & (bars[2] == bars.min(0))) > 0.9)
 
 
-def _tables(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> Iterator[tuple[Path, Table, float]]:
+def _tables(path: Path, encoding: str, hints: Hints, notes: list[NoPrices]) -> Iterator[tuple[Path, Table, float]]:
     """Each table with its path, and with the share of all the bytes that has been read by then."""
     sizes = {stored: stored.stat().st_size + 1 for stored in files.find(path)}
-    total, done, notes, found = sum(sizes.values()), 0.0, [], False
+    total, done = sum(sizes.values()), 0.0
     for stored, size in sizes.items():
         with files.unpacked(stored) as inside:
             members = [inside[member] for member in files.without_companions(inside)]
             weight = size / sum(file.size + 1 for file in members)
             for file in members:
                 done += weight * (file.size + 1)
-                try:
-                    with files.naming_damage(file.path):
-                        loaded = _load(file, inside, encoding, hints)
-                except NoTable as error:
-                    if file.format not in (".txt", *files.WORKBOOKS):
-                        raise
-                    notes.append(error)
-                    continue
-                found = True
-                while loaded:
-                    yield *loaded.popitem(), done / total
-    if not found:
-        raise notes[0]
-    if notes:
-        made.append(Repair("skipped files", len(notes), f"taken for notes. {notes[0]}"))
+                with files.naming_damage(file.path):
+                    loaded = _load(file, inside, encoding, hints, notes)
+                yield from ((own, table, done / total) for own, table in loaded.items())
 
 
 def _keep_apart(parts: Mapping[Path, Rows]) -> None:
@@ -172,15 +177,19 @@ def _keep_apart(parts: Mapping[Path, Rows]) -> None:
 def read_files(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> list[Rows]:
     """The rows of every table, in the order of their paths."""
     parts: dict[Path, Rows] = {}
+    notes: list[NoPrices] = []
     unsettled, count = {}, 0
-    for file, table, share in _tables(path, encoding, hints, made):
+    for file, table, share in _tables(path, encoding, hints, notes):
         try:
             parts[file] = tables.rows(table, hints)
         except AmbiguousDates:
             unsettled[file] = table
         count += len(parts[file].rows if file in parts else table.cells)
-        if share < 0.999 or len(parts) > 1:
-            check_reading(str(path), 0, count, share)
+        check_reading(str(path), 0, count, share)
+    if not parts and not unsettled:
+        raise next(iter(notes), NoPrices(f"{path} has no rows."))
+    if notes:
+        made.append(Repair("skipped notes", len(notes), f"text files or sheets without prices. {notes[0]}"))
     orders = {part.order for part in parts.values()} - {None}
     order = orders.pop() if len(orders) == 1 else None
     parts |= {file: tables.rows(table, hints, order) for file, table in unsettled.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxsynth.errors import DataError
+from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.read.cells import FIRST_ROWS, is_empty, refuse, sample, text, whole
 
 _ADVICE = "Give its layout with --date-format (date_format=)"
@@ -48,6 +48,13 @@ class AmbiguousDates(DataError):
     """Another file of the same set may settle them."""
 
 
+def check_layout(given: str | None) -> None:
+    try:
+        pd.to_datetime(["-"], format=given or "%Y", errors="coerce")
+    except (ValueError, re.error) as error:
+        raise JaxsynthError(f"date_format must be a strftime layout, such as %d/%m/%Y: {error}.") from None
+
+
 def is_clock(column: pd.Series) -> bool:
     """Whether a column holds times of day alone: 09:30, 930, 093000, or a spreadsheet's share of a day."""
     column = column.iloc[:FIRST_ROWS]
@@ -76,9 +83,9 @@ def is_counted_time(column: pd.Series) -> bool:
 
 
 def _are_weekdays(days: Float[np.ndarray, " row"]) -> bool:
-    """Spreadsheet days that skip Saturdays are neither row numbers nor seconds from midnight."""
+    """Spreadsheet days that skip Saturdays, or go by whole weeks, are neither row numbers nor seconds from midnight."""
     weekdays = set(days.astype(int) % 7)
-    return len(weekdays) >= 5 and 0 not in weekdays
+    return (len(weekdays) >= 5 and 0 not in weekdays) or (len(weekdays) == 1 and len(set(days)) >= 5)
 
 
 def _as_clock(column: pd.Series) -> pd.Series:
@@ -155,10 +162,10 @@ def _as_given(cells: pd.Series, given: str, check: Check) -> Stamps:
     zone = "" if "%Z" in layout else "z|utc|gmt"
     parts = cells.str.extract(rf"(?i)^(?P<wall>.*?{end}(?:[.,]\d+)?(?:\s?[ap]m)?)\s*(?P<zone>{zone}|){_OFFSET}$")
     # An offset in the middle is left to pandas, which gives the instant.
-    inner = "%z" in layout.lower()
+    inner = "%z" in layout
     times = pd.to_datetime(parts["wall"].fillna(cells).astype(str), format=layout, errors="coerce", utc=inner)
     check(times.isna(), f"does not match {given}")
-    return Stamps(times.dt.tz_localize(None), 0.0 if inner else _offsets(parts.fillna("")))
+    return Stamps(times.dt.tz_localize(None), 0.0) if inner else Stamps(times, _offsets(parts.fillna("")))
 
 
 def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Check, where: str) -> Stamps:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from jaxsynth.errors import DataError
-from jaxsynth.io.read import keys, prices, vendors
+from jaxsynth.io.read import cells, keys, prices, vendors
 from jaxsynth.io.read.columns import Hints, Table
 from jaxsynth.io.read.memory import check_reading
 from jaxsynth.io.read.reader import Reader
@@ -68,6 +69,16 @@ def _volume(reader: Reader, name: Any, rows: pd.Index) -> pd.Series:
     return prices.checked_volumes(column, reader.numbers(column), reader.source, reader.made)
 
 
+def _have_prices(reader: Reader, series: list[pd.Series]) -> Bool[np.ndarray, " row"]:
+    """The other rows are empty ones, holidays, notes, and rows of zeros that have a zero for their time too."""
+    filled = np.logical_or.reduce([price.notna().to_numpy() for price in series])
+    if reader.time is not None and (zeros := (series[0] == 0).to_numpy()).any():
+        filled[zeros] = ~cells.whole(cells.text(reader.frame[reader.time][zeros]), r"[0\W]+")
+    if not filled.any():
+        raise DataError(f"{reader.source} has no rows with a price.")
+    return filled
+
+
 def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
     """`order` is that of the dates in the other files of a set."""
     reader = Reader(table, hints, order)
@@ -77,15 +88,13 @@ def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
         name: _in_currency(reader, _quotes(reader, f) if f.price is None else _price(reader, f))
         for name, f in series.items()
     }
-    # Rows without a price are empty ones, holidays or notes; but among quotes, those with a volume are trades.
-    filled = np.logical_or.reduce([found["price"].notna().to_numpy() for found in measures.values()])
-    if not filled.any():
-        raise DataError(f"{table.source} has no rows with a price.")
+    filled = _have_prices(reader, [found["price"] for found in measures.values()])
     priced = frame.index[filled]
     for name, fields in series.items():
         if fields.volume is not None:
             quoted = fields.price is None
             measures[name]["volume"] = volume = _volume(reader, fields.volume, frame.index if quoted else priced)
+            # Among quotes, a row with only a volume is a trade.
             filled = filled | (volume > 0).to_numpy() if quoted else filled
     kept = frame.index[filled]
     found = reader.times(kept)
