@@ -87,7 +87,7 @@ def test_ambiguous_dates_are_refused_until_settled():
 def test_changing_utc_offsets_keep_the_wall_clock():
     times = pd.bdate_range("2024-03-25", periods=10, tz="Europe/London")
     market = js.read(pd.DataFrame({"date": times.astype(str), "close": np.arange(10.0, 20)}))
-    assert market.times.equals(times.tz_localize(None))
+    assert list(market.times) == list(times.tz_localize(None))
 
 
 @pytest.mark.parametrize(

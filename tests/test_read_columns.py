@@ -33,6 +33,11 @@ def test_the_column_that_makes_rows_unique_names_the_securities(read, labels, le
     assert read(table, symbols=names[1:2]).symbols == names[1:2]
 
 
+def test_a_key_that_tells_every_security_apart_wins_over_one_that_nearly_does(read):
+    table, _ = securities(0, 10 * 1.2 ** np.arange(14), gvkey=[1, *range(1, 14)], tic=list("ABCDEFGHIJKLMN"))
+    assert read(table).symbols == list("ABCDEFGHIJKLMN")
+
+
 def test_a_key_may_take_several_columns(read):
     table, prices = securities(0, [9, 5, 4, 8], strike=[97.5, 102.5, 97.5, 102.5], right=["C", "C", "P", "P"])
     market = read(table)

@@ -56,8 +56,6 @@ def read_sheets(file: File) -> dict[str, bytes]:
     size = sum(part.file_size for part in zipfile.ZipFile(data).infolist()) if zipfile.is_zipfile(data) else data.tell()
     check_reading(str(file.path), _WORKBOOK_GROWTH * max(size, file.size), 0)
     sheets = pd.read_excel(data, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
-    return {
-        name: sheet.replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False).encode()
-        for name, sheet in sheets.items()
-        if not sheet.empty
-    }
+    # A cell may hold tabs and line breaks.
+    lines = {name: sheet.map(lambda cell: " ".join(str(cell).split())) for name, sheet in sheets.items() if sheet.size}
+    return {name: sheet.to_csv(sep="\t", header=False, index=False).encode() for name, sheet in lines.items()}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read import keys, prices
+from jaxsynth.io.read import conflicts, keys, prices
 from jaxsynth.io.read.columns import Hints
 from jaxsynth.io.read.tables import Rows
 from jaxsynth.market.market import Repair
@@ -38,5 +38,5 @@ def joined(parts: Sequence[Rows], source: str, hints: Hints, made: list[Repair])
         rows = rows[rows["symbol"].isin(hints.symbols)]
     rows = prices.positive_prices(prices.mid_prices(rows, made), source, made)
     if len(rows):
-        keys.refuse_clashes(rows, source)
+        conflicts.refuse_clashes(rows, source)
     return rows, list(hints.symbols or order)

@@ -2,6 +2,8 @@
 
 Rows of two securities under one name give themselves away: they have different prices at one time, or their prices
 leap back and forth. A key is a column whose values recur, and under each of which the prices run smoothly.
+
+Here a row's `owner` is the code of its symbol so far, and its label is the code of its value in a column.
 """
 
 import re
@@ -9,17 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
-from jaxsynth.errors import DataError, listing
+from jaxsynth.errors import listing
 from jaxsynth.io.read import cells
+from jaxsynth.io.read.conflicts import FAR, Prices, Steps, find_clashing, prices_of, steps_of
 from jaxsynth.io.read.vendors import FIELDS, plain
 from jaxsynth.market.market import Repair
 
 _IDENTIFIER = re.compile(r"^tic|sym|id$|no$|code|key$|isin|cusip|sedol|figi|ric$|contract|series|strike")
 """Names that speak for a column, where several would do or the prices say little."""
-_FAR = 0.05
-"""Log prices that differ by more than this at one time are not revisions of each other."""
 _SPREAD = 0.025
 """A buyer's and a seller's log prices differ by less."""
 _UNRELATED = 0.25
@@ -27,43 +28,20 @@ _UNRELATED = 0.25
 _MOST_KEYS = 3
 
 
-class _Rows(NamedTuple):
-    time: Int[np.ndarray, " row"]
-    """Microseconds since 1970."""
-    price: Float[np.ndarray, " row"]
-
-    @property
-    def are_bars(self) -> bool:
-        """Whether all are on whole minutes. Ticks may share a time, at prices that are close."""
-        return not (self.time % 60_000_000).any()
-
-
-class _Steps(NamedTuple):
-    """From each row of a security to its next in time."""
-
-    security: Int[np.ndarray, " step"]
-    start: Int[np.ndarray, " step"]
-    end: Int[np.ndarray, " step"]
-    size: Float[np.ndarray, " step"]
-    """How far the log price moves."""
-    tied: Bool[np.ndarray, " step"]
-    """Whether the two rows have one time."""
-
-    @property
-    def conflicts(self) -> Bool[np.ndarray, " step"]:
-        return self.tied & (self.size > 0)
-
-
 class _Key(NamedTuple):
     """A column that tells securities apart. Of several, the one that sorts first is the best."""
 
-    leaves_conflicts: bool
+    partial: bool
+    """Whether it leaves many of the conflicts, and so needs another key beside it."""
     unnamed: bool
     """Whether its name says nothing of an identifier."""
+    conflicts: int
+    """How many it leaves."""
     securities: int
     """How many it makes. A name or a ticker that changes makes more than a permanent number does."""
     unlike_tickers: bool
     place: int
+    """Its place among the columns that could be keys."""
     mixed: Bool[np.ndarray, " row"]
     """The rows of the symbols that stood for several securities."""
 
@@ -80,39 +58,9 @@ def _is_identifier(column: pd.Series) -> bool:
     return bool(_IDENTIFIER.search(plain(column.name)))
 
 
-def _priced(rows: pd.DataFrame) -> _Rows:
-    time = rows["time"].to_numpy("datetime64[us]").view(np.int64)
-    if rows["offset"].notna().any():
-        time = time - (1e6 * rows["offset"].fillna(0).to_numpy()).astype(np.int64)
-    return _Rows(time, rows["price"].abs().to_numpy())
-
-
-def _steps(rows: _Rows, securities: Int[np.ndarray, " row"]) -> _Steps:
-    order = np.flatnonzero(rows.price > 0)
-    # Most files are in order of time already, and then the cheaper sort is enough.
-    order = order[np.argsort(securities[order].astype(np.min_scalar_type(securities.max())), kind="stable")]
-    same = np.diff(securities[order]) == 0
-    if ((gaps := np.diff(rows.time[order]))[same] < 0).any():
-        order = order[np.lexsort((rows.time[order], securities[order]))]
-        gaps = np.diff(rows.time[order])
-    size, end = np.abs(np.diff(np.log(rows.price[order]))), order[1:][same]
-    return _Steps(securities[end], order[:-1][same], end, size[same], gaps[same] == 0)
-
-
-def _clashing(rows: _Rows, steps: _Steps) -> Int[np.ndarray, " security"]:
-    """The securities with too many conflicting rows for those to be corrections."""
-    conflicts = steps.conflicts
-    if not conflicts.any():
-        return np.zeros(0, int)
-    times, close, far = (
-        np.bincount(steps.security, marked) for marked in (~steps.tied, conflicts, conflicts & (steps.size > _FAR))
-    )
-    return np.flatnonzero((far >= np.maximum(5, times / 200)) | (rows.are_bars & (close >= np.maximum(3, times / 3))))
-
-
 def _leaping(
-    steps: _Steps,
-    within: _Steps,
+    steps: Steps,
+    within: Steps,
     owner: Int[np.ndarray, " row"],
     labels: Int[np.ndarray, " row"],
     least: float,
@@ -128,22 +76,22 @@ def _leaping(
     usual = pd.Series(within.size[moved]).groupby(owner[within.end[moved]]).quantile(0.8).reindex(size.index)
     kinds = pd.Series(labels).groupby(owner).nunique().reindex(size.index)
     mixed = leaps["tied"].any() | (leaps.size() > 10 * kinds) | (in_turn & (size > _UNRELATED))
-    return size.index[mixed & (size > least) & (size > 3 * usual.fillna(_FAR / 3))]
+    return size.index[mixed & (size > least) & (size > 3 * usual.fillna(FAR / 3))]
 
 
-def _lasts(rows: _Rows, within: _Steps) -> bool:
+def _lasts(rows: Prices, within: Steps) -> bool:
     """Whether a label that is there at one time is mostly there at the next, as a count of trades would not be."""
     moment = np.unique(rows.time, return_inverse=True)[1]
     return bool(np.sum(moment[within.end] - moment[within.start] == 1) > 0.7 * len(within.end))
 
 
 def _as_key(
-    rows: _Rows, owner: Int[np.ndarray, " row"], steps: _Steps, column: pd.Series, place: int, in_turn: bool
+    rows: Prices, owner: Int[np.ndarray, " row"], steps: Steps, column: pd.Series, place: int, in_turn: bool
 ) -> _Key | None:
     """How well a column tells apart the securities under each symbol, if it does."""
     named = _is_identifier(column)
     # However few the conflicts, an identifier that differs between them shows that they are no corrections.
-    clashing = np.unique(steps.security[steps.conflicts]) if named and rows.are_bars else _clashing(rows, steps)
+    clashing = np.unique(steps.security[steps.conflicts]) if named and rows.are_bars else find_clashing(rows, steps)
     least = _SPREAD / 10 if named else _SPREAD
     if not len(clashing) and not (steps.size > least).any():
         return None
@@ -157,7 +105,7 @@ def _as_key(
     if words[:50].map(plain).isin(FIELDS - {"low"}).mean() > 0.5:  # A row for each field is no row for each security.
         return None
     securities, distinct = pd.factorize(owner * len(values) + labels)
-    within, likely = _steps(rows, securities), named or not cells.whole(words, r"-?[\d.]*").all()
+    within, likely = steps_of(rows, securities), named or not cells.whole(words, r"-?[\d.]*").all()
     if len(clashing) and not likely and not _lasts(rows, within):
         return None
     mixed = _leaping(steps, within, owner, labels, least, in_turn and named)
@@ -166,12 +114,12 @@ def _as_key(
     told_apart = np.intersect1d(clashing, steps.security[changes & steps.conflicts])
     mixed = mixed.union(told_apart) if likely and after < 0.9 * before else mixed
     tickers = cells.whole(words, "[A-Za-z][^ ]{0,6}").all()
-    key = _Key(after > 0.1 * before, not named, len(distinct), not tickers, place, np.isin(owner, mixed))
+    key = _Key(after > 0.1 * before, not named, after, len(distinct), not tickers, place, np.isin(owner, mixed))
     return key if len(mixed) else None
 
 
-def _best_key(rows: _Rows, owner: Int[np.ndarray, " row"], labels: pd.DataFrame, in_turn: bool = False) -> _Key | None:
-    steps = _steps(rows, owner)
+def _best_key(rows: Prices, owner: Int[np.ndarray, " row"], labels: pd.DataFrame, in_turn: bool = False) -> _Key | None:
+    steps = steps_of(rows, owner)
     keys = (_as_key(rows, owner, steps, labels[name], place, in_turn) for place, name in enumerate(labels))
     return min(filter(None, keys), default=None)
 
@@ -189,22 +137,22 @@ def _main_label(rows: pd.DataFrame, label: pd.Series) -> str | None:
     return busiest if spread.is_unique and busiest == spread.index[0] else None
 
 
-def _for_file_names(rows: _Rows, owner: Int[np.ndarray, " row"], labels: pd.DataFrame) -> _Key | None:
+def _for_file_names(rows: Prices, owner: Int[np.ndarray, " row"], labels: pd.DataFrame) -> _Key | None:
     """The key that takes the place of symbols which are only the names of files, if there is one."""
     # Files with one row for each time are one security each, and keep their names.
-    if owner.any() and _steps(rows, owner).conflicts.sum() < len(owner) / 5:
+    if owner.any() and steps_of(rows, owner).conflicts.sum() < len(owner) / 5:
         return None
     # An identifier that never changes shows that the others change for one and the same security.
     settled = any(_is_identifier(column) and column.iloc[[0, -1]].nunique() == 1 for _, column in labels.items())
     key = _best_key(rows, np.zeros_like(owner), labels, in_turn=not settled)
-    return None if key and key.leaves_conflicts and owner.any() else key
+    return None if key and key.partial and owner.any() else key
 
 
 def separated(rows: pd.DataFrame, labels: pd.DataFrame, long: bool, made: list[Repair]) -> pd.DataFrame:
     """Give each security its own symbol. `labels` has the columns that could be keys, for the same rows."""
     if labels.columns.empty:
         return rows
-    priced = _priced(rows)
+    priced = prices_of(rows)
     if not long and (key := _for_file_names(priced, pd.factorize(rows["symbol"])[0], labels)):
         names = _as_names(labels.pop(labels.columns[key.place]))
         rows = rows.assign(symbol=names.where(names != "", rows["symbol"]))
@@ -217,28 +165,3 @@ def separated(rows: pd.DataFrame, labels: pd.DataFrame, long: bool, made: list[R
         new = rows["symbol"][renamed].unique()
         made.append(Repair("shared symbols", len(new), f"{column.name!r} tells apart {listing(new)}"))
     return rows
-
-
-def _revised(rows: _Rows, steps: _Steps) -> pd.Index:
-    """The securities that were saved twice: their conflicting prices are close, and make the same moves."""
-    conflicts = steps.conflicts
-    found = pd.DataFrame({"gap": steps.size[conflicts], "price": np.log(rows.price[steps.end[conflicts]])})
-    groups = found.groupby(securities := steps.security[conflicts])
-    moves = groups.diff().abs().groupby(securities).mean()
-    return moves.index[(groups["gap"].median() < _FAR) & (moves["gap"] < 0.2 * moves["price"])]
-
-
-def refuse_clashes(rows: pd.DataFrame, source: str) -> None:
-    """Many conflicting rows are several securities under one name, and the last of them must not simply win."""
-    priced, (securities, symbols) = _priced(rows), pd.factorize(rows["symbol"])
-    steps = _steps(priced, securities)
-    clashing = _clashing(priced, steps)
-    if len(clashing) and len(clashing := np.setdiff1d(clashing, _revised(priced, steps))):
-        conflicts = np.flatnonzero(steps.conflicts & (steps.security == clashing[0]))
-        first, second = (rows.iloc[ends[conflicts[0]]] for ends in (steps.start, steps.end))
-        raise DataError(
-            f"{source} has {len(conflicts):,} conflicting rows of {symbols[clashing[0]]}, such as {first.price:g} and "
-            f"{second.price:g} at {first.time}, and no column was found that tells them apart. If they are several "
-            "securities or times of day, name the columns with --columns symbol=A,clock=B,price=C (columns=). "
-            "If they are corrections, drop the rows that they correct."
-        )
