@@ -1,5 +1,6 @@
 """Columns of text as numbers, and how a bad cell is reported."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -82,11 +83,11 @@ def are_numbers(column: pd.Series) -> pd.Series:
 
 def is_words(column: pd.Series) -> bool:
     """Whether a column has cells, and hardly any of them is a number."""
-    if column.dtype.kind in "iuf":
+    glimpse = (str(column.iloc[row]) for row in (-1, len(column) // 2))  # It spares most columns the full test.
+    if column.dtype.kind in "iuf" or all(re.fullmatch(r"\d+\.?\d*", cell) for cell in glimpse):
         return False
     cells = sample(column)
-    plainly = whole(cells, r"\d+\.?\d*").mean() > 0.1  # Most columns are plain, and this is the quicker test.
-    return bool(len(cells) and not plainly and are_numbers(cells).mean() < 0.1)
+    return bool(len(cells) and are_numbers(cells).mean() < 0.1)
 
 
 def decimal_mark(table: pd.DataFrame, anglophone: bool) -> str | None:

@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError
 
@@ -64,7 +65,7 @@ class File(NamedTuple):
         data, lines = io.BytesIO(), 0
         with self.open() as packed, decompress(packed) as stream:
             while chunk := stream.read(_CHUNK):
-                lines += chunk.count(b"\n")
+                lines += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
                 check_reading(str(self.path), data.tell() + len(chunk), lines, packed.tell() / max(self.size, 1))
                 data.write(chunk)
         return data.getvalue()

@@ -26,12 +26,11 @@ def joined(parts: Sequence[Rows], source: str, hints: Hints, made: list[Repair])
         raise DataError(f"The files of {source} are in different time zones.")
     made += _summed([repair for part in parts for repair in part.repairs])
     rows, long = pd.concat([part.rows for part in parts], ignore_index=True), any(part.long for part in parts)
-    present = list(rows["symbol"].unique())
-    if hints.columns.get("symbol", "") is not None:
-        rows = keys.separated(rows, pd.concat([part.labels for part in parts], ignore_index=True), long, made)
-    named = list(rows["symbol"].unique())
+    labels = pd.concat([part.labels for part in parts], ignore_index=True)
+    named = rows if hints.columns.get("symbol", "") is None else keys.separated(rows, labels, long, made)
     # Columns have an order that means something. Rows do not, and must not change the market.
-    order = sorted(named) if long or named != present else present
+    order = list(named["symbol"].unique())
+    rows, order = named, sorted(order) if long or named is not rows else order
     if hints.symbols is not None:
         if missing := [symbol for symbol in hints.symbols if symbol not in order]:
             raise DataError(f"{source} lacks {listing(missing)}; it has {listing(order)}.")
