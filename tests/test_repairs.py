@@ -22,9 +22,10 @@ def rebuilt(prices, volumes=None, **options):
 def test_exact_duplicates_collapse_and_the_last_conflicting_row_wins(market, caplog):
     table = long_table(market)
     with caplog.at_level(logging.WARNING, "jaxsynth"):
-        got = js.read(pd.concat([table, table[:5], table[10:12].assign(close=77.0)]))
+        got = js.read(pd.concat([table, table[:5], table[10:12].assign(close=lambda t: t.close + 0.01)]))
     assert kinds(got) == {"duplicate rows": 5, "conflicting rows": 2}
-    assert (got.prices[market.symbols] != market.prices).sum().sum() == (got.prices == 77).sum().sum() == 2
+    changed = got.prices[market.symbols] != market.prices
+    assert changed.sum().sum() == (got.prices[market.symbols] == market.prices + 0.01).sum().sum() == 2
     assert caplog.text.count("duplicate rows") == 1
 
 

@@ -6,10 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read import repairs, resample
-from jaxsynth.io.read.hours import learn_session
-from jaxsynth.io.read.splits import Splits, adjust_splits
+from jaxsynth.errors import DataError
+from jaxsynth.io.read import mixtures, repairs, resample
+from jaxsynth.io.read.hours import learn_session, numbered
+from jaxsynth.io.read.jumps import repair_jumps
+from jaxsynth.io.read.splits import Splits, listed_splits, never_split
+from jaxsynth.io.read.thin import fill_untraded_bars
+from jaxsynth.io.read.until import laid_out_until
+from jaxsynth.io.read.window import within_hours
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session
 
@@ -26,26 +30,44 @@ def clean(
     made: list[Repair],
     bar: int | None,
     until: Any = None,
+    hours: str | None = None,
 ) -> MarketData:
-    """Apply every repair in turn, and tell the user once."""
-    if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][rows["price"].notna()].unique())):
-        made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
-    rows = rows[rows["price"].notna()]
-    if rows.empty:
-        raise DataError(f"{source} has no prices.")
-    try:
-        if rows["time"].dtype.kind == "M" and (session is None or session.dated):
-            rows = resample.in_bars(repairs.drop_filled_weekends(rows, made), bar, session, made)
-        rows = repairs.collapse_duplicates(rows, made)
-        session = session or learn_session(pd.Index(rows["time"].unique()).sort_values(), calendar)
-        market = repairs.on_session(rows, session, source, made)
-    except DataError as error:
-        raise DataError(f"{source}: {error}") from None
-    if until is not None:
-        market = market[: market.count_before(until)]
+    """Apply every repair in turn, and tell the user once.
+
+    `rows` has `time`, `symbol` and `price`. It may have `volume`, and `adjusted`, which is True where the price came
+    from a column of adjusted closes. `made` holds the repairs that were made before.
+    """
+
+    def lay_out(rows: pd.DataFrame) -> tuple[MarketData, set[str]]:
+        """The bars, with the repairs that they needed, and the symbols that cannot have splits."""
+        repaired = list(made)
+        rows = repairs.drop_empty_prices(rows, source, repaired)
+        try:
+            rows = rows if hours is None else within_hours(rows, hours, calendar, repaired)
+            dated = rows["time"].dtype.kind == "M" and (session is None or session.dated)
+            rows = repairs.drop_filled_weekends(rows, repaired) if dated else rows
+            unsplit = never_split(rows)
+            rows = rows.drop(columns="adjusted", errors="ignore")
+            rows = resample.in_bars(rows, bar, session, repaired) if dated else rows
+            rows = repairs.collapse_duplicates(rows, repaired)
+            rows = mixtures.on_shared_days(rows, repaired) if dated and not session else rows
+            regular = session or learn_session(numbered(rows["time"])[1], calendar)
+            return replace(repairs.on_session(rows, regular, source, repaired), repairs=tuple(repaired)), unsplit
+        except DataError as error:
+            raise DataError(f"{source}: {error}") from None
+
+    # Every step groups by symbol, which is several times faster with codes than with text.
+    codes, symbols = pd.factorize(rows["symbol"])
+    rows = rows.assign(symbol=pd.Categorical.from_codes(codes, symbols))
+    market, unsplit = lay_out(rows) if until is None else laid_out_until(lay_out, rows, until, session, source)
+    made = list(market.repairs)
+    listed = listed_splits(market, splits, ignore_later=until is not None)
     for repair in (repairs.drop_empty_volumes, repairs.blank_filled_bars, repairs.trim_half_days):
         market = repair(market, made)
-    market = adjust_splits(market, splits, made)
+    market = repair_jumps(market, splits, listed, unsplit, session is not None, made)
+    # One day of thin trading does not show what the hours are, and so not which bars had no trade.
+    if session or len(set(market.session.locate(market.times[[0, -1]])[0])) > 1:
+        market = fill_untraded_bars(market, made)
     repairs.count_gaps(market, made)
     if made and not quiet:
         _log.warning("Repairs made to %s:\n%s", source, "\n".join(f"  {repair}" for repair in made))

@@ -4,14 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxsynth.errors import DataError
 from jaxsynth.market.session import DAY, Session, exchange, seconds, weekday
 
+HOUR, WEEK = 3600, 7 * DAY
+HALF_HOUR = HOUR // 2
+FRIDAY, SATURDAY, SUNDAY = 4, 5, 6
+SHORTEST_DAY = 20 * HOUR
+"""Rows that are further apart than this are daily or weekly bars, whatever their stamps."""
+
 # One zone for each set of daylight-saving rules that large exchanges follow.
 _ZONES = ("America/New_York", "Europe/London", "Australia/Sydney")
 _SHORTEST_BREAK = 15 * 60
+_NEARLY_ALL_DAY = 21 * HOUR
+_RECENT_DAYS = 10
 
 
 def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
@@ -22,32 +30,46 @@ def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
         return Session()
     if len(times) < 2:
         raise DataError("There is only one timestamp, so the bar size cannot be told.")
-    bar = _commonest(np.diff(seconds(times)))
+    bar = bar_size(np.diff(seconds(times)))
     if bar < 1:
         raise DataError("The rows are less than a second apart. Give a bar size with --bar (bar=).")
     if bar > 8 * DAY:
         raise DataError(f"The rows are {bar // DAY} days apart; bars can be seconds to weeks long.")
-    session = Session(DAY if bar > 20 * 3600 else bar, tz=_zone_name(times), calendar=calendar)
+    session = Session(DAY if bar > SHORTEST_DAY else bar, tz=_zone_name(times), calendar=calendar)
     zones = (str(exchange(calendar).tz), *_ZONES) if calendar else _ZONES
     session = _steadiest_clock(session, times, zones)
     wall = session.wall_clock(times)
     if not session.intraday:
         days = np.unique(wall // DAY)
-        return replace(session, start=_commonest(wall % DAY), weekdays=_weekdays(days, False))
+        return replace(session, start=commonest(wall % DAY), weekdays=_weekdays(days, False))
     start, offsets = _hours(wall, bar)
-    days, counts = np.unique((wall - start) // DAY, return_counts=True)
-    # A few stray prints do not make a trading day.
-    weekdays = _weekdays(days[counts >= 0.2 * np.median(counts)], len(offsets) * bar >= DAY)
+    weekdays = _weekdays(_trading_days(wall - start, offsets), len(offsets) * bar >= DAY)
     if session.tz and len(weekdays) == 7 and len(offsets) * bar >= DAY and session.tz != "UTC":
         # A market that never closes has no clock changes.
         start, offsets = _hours(seconds(times.tz_convert("UTC")), bar)
         session = replace(session, zone="UTC")
-    return replace(session, start=start, offsets=offsets, weekdays=weekdays)
+    return replace(session, start=start, offsets=tuple(offsets.tolist()), weekdays=weekdays)
 
 
-def _commonest(values: Int[np.ndarray, " n"]) -> int:
+def numbered(times: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index]:
+    """Each row's place among the distinct times, and those times in order."""
+    index = pd.Index(times)
+    if not index.is_monotonic_increasing:
+        return index.factorize(sort=True)
+    new = np.append(True, index[1:] != index[:-1])
+    return np.cumsum(new) - 1, index[new]
+
+
+def commonest(values: Int[np.ndarray, " n"]) -> int:
+    """Of several that are equally common, the smallest."""
     distinct, counts = np.unique(values, return_counts=True)
     return int(distinct[counts.argmax()])
+
+
+def bar_size(steps: Int[np.ndarray, " step"]) -> int:
+    """The usual step between rows or, where trading is so thin that none is usual, the step that all are made of."""
+    usual = commonest(steps)
+    return int(np.gcd.reduce(steps)) if usual < SHORTEST_DAY and (steps == usual).mean() < 1 / 3 else usual
 
 
 def _zone_name(times: pd.DatetimeIndex) -> str | None:
@@ -63,45 +85,136 @@ def _zone_name(times: pd.DatetimeIndex) -> str | None:
 
 
 def _steadiest_clock(session: Session, times: pd.DatetimeIndex, zones: tuple[str, ...]) -> Session:
-    """Follow a local clock if the open moves by an hour with that zone's summer time, as it does in UTC."""
-    opens = times[1:][np.diff(seconds(times)) >= min(DAY - 3600, session.bar + 3600)]
+    """Follow a local clock if the hours move with that zone's summer time, as they do in UTC."""
+    wall = seconds(times)
+    opens = times[1:][np.diff(wall) >= min(DAY - HOUR, session.bar + HOUR)]
     if not len(opens):
         return session
+    half_hours = times[np.diff(wall // HALF_HOUR, prepend=-1) != 0]
 
-    def steadiness(candidate: Session) -> int:
-        return int(np.unique(candidate.wall_clock(opens) % DAY, return_counts=True)[1].max())
+    def odd_opens(candidate: Session) -> int:
+        clock = candidate.wall_clock(opens) % DAY
+        return int((clock != commonest(clock)).sum())
 
-    best = max((replace(session, zone=zone) for zone in zones), key=steadiness)
-    gain = steadiness(best) - steadiness(session)
-    return best if gain > 0.5 * (len(opens) - steadiness(session)) else session
+    def odd_half_hours(candidate: Session) -> int:
+        """Thin trading has no steady open, but on the right clock it still keeps out of the closed hours."""
+        counts = np.bincount(candidate.wall_clock(half_hours) % DAY // HALF_HOUR)
+        return int(counts[counts < counts.max() / 2].sum()) + 1
+
+    for misfit in (odd_opens, odd_half_hours):
+        best = min((replace(session, zone=zone) for zone in zones), key=misfit)
+        if misfit(best) < misfit(session) / 2:
+            return best
+    return session
 
 
-def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, tuple[int, ...]]:
+def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, Int[np.ndarray, " slot"]]:
     """The day's first bar, in seconds from midnight, and every regular bar's offset from it."""
     clock, counts = np.unique(wall % DAY, return_counts=True)
     # The opening and closing bars print on at least half as many days as the busiest bar does.
-    core = clock[counts >= 0.5 * counts.max()]
-    pauses = np.diff(core, prepend=core[-1] - DAY)
-    steps = np.diff(wall)
-    if pauses.max() > bar and (steps[(wall[1:] % DAY) == core[pauses.argmax()]] > bar).sum() >= (
-        0.75 * (counts[clock == core[pauses.argmax()]][0] - 1)
-    ):
-        start = int(core[pauses.argmax()])
-    else:  # Round the clock: the day starts when the week does, or else at midnight.
-        weeks = wall[1:][steps > 1.5 * DAY]
-        start = _commonest(weeks % DAY) if len(weeks) >= max(1, np.ptp(wall) / DAY / 14) else int(clock[0])
+    usual = counts >= 0.5 * counts.max()
+    traded = _thin_hours(wall, clock, counts, usual, bar)
+    if traded is None:
+        usual |= _new_hours(wall, clock, counts, usual, bar)
+        core, traded = clock[usual], clock[usual | (counts >= 0.1 * counts.max())]
+    else:
+        core = traded
+    start = _open(wall, core, bar)
     length = int(((core - start) % DAY).max())
-    offsets = np.sort((clock[counts >= 0.1 * counts.max()] - start) % DAY)
-    offsets = offsets[offsets <= length]
-    # A short hole is a quiet bar, where a long one is a lunch break.
-    holes = np.diff(offsets)
-    quiet = (holes > bar) & (holes <= _SHORTEST_BREAK) & (holes % bar == 0)
-    fill = [np.arange(a, a + hole, bar) for a, hole in zip(offsets[:-1][quiet], holes[quiet], strict=True)]
-    offsets = np.unique(np.concatenate([offsets, *fill]))
+    offsets = np.sort((traded - start) % DAY)
+    offsets = _without_holes(offsets[offsets <= length], bar, _SHORTEST_BREAK)
     if len(offsets) > 2 * length // bar + 1:
         raise DataError("The timestamps do not fall on regular bars. Give a bar size with --bar (bar=).")
     evening = start >= DAY // 2 and start + length >= DAY
-    return start - DAY * evening, tuple(offsets.tolist())
+    return start - DAY * evening, offsets
+
+
+def _without_holes(times: Int[np.ndarray, " time"], bar: int, longest: float) -> Int[np.ndarray, " bar"]:
+    """Sorted times with the bars in their short holes. A short hole is a lull, where a long one is a break."""
+    holes = np.diff(times)
+    lull = (holes > bar) & (holes <= longest) & (holes % bar == 0)
+    filling = [np.arange(first, first + hole, bar) for first, hole in zip(times[:-1][lull], holes[lull], strict=True)]
+    return np.unique(np.concatenate([times, *filling]))
+
+
+def _thin_hours(
+    wall: Int[np.ndarray, " time"],
+    clock: Int[np.ndarray, " clock"],
+    counts: Int[np.ndarray, " clock"],
+    usual: Bool[np.ndarray, " clock"],
+    bar: int,
+) -> Int[np.ndarray, " bar"] | None:
+    """The times of day of a market whose bars often have no trade, or None for one that prints steadily.
+
+    How often one bar prints then says little, so each half hour is judged as a whole. The market may be thin all day,
+    or trade nearly round the clock and be thin for a part of it.
+    """
+    block = max(HALF_HOUR, bar)
+    blocks = wall // block
+    days_in_block = np.bincount(
+        blocks[np.diff(blocks, prepend=-1) != 0] * block % DAY // block, minlength=DAY // block + 1
+    )
+    share = days_in_block[clock // block] / days_in_block.max()
+    steps = np.diff(wall)
+    thin = np.median(counts[usual]) < 0.85 * counts.max() or (steps == bar).mean() < 1 / 3
+    busy = np.unique(clock[share >= 0.25] // block)
+    lulls = len(busy) * block >= _NEARLY_ALL_DAY and not np.isin(busy, clock[usual] // block).all()
+    if DAY % bar or not (thin or lulls):
+        return None
+    dates = np.unique(wall // DAY)
+    no_weekend = {SATURDAY, SUNDAY} <= set(weekday(dates))
+    traded = clock[usual | ((clock % bar == commonest(wall % bar)) & ((share >= 0.1) | no_weekend))]
+    # With every day laid on one clock, a hole of twenty times the usual distance between trades is no chance.
+    typical = np.median(steps)
+    longest = max(_SHORTEST_BREAK, 20 * typical / len(dates) if typical > bar else 0)
+    return np.unique(_without_holes(np.append(traded, traded[0] + DAY), bar, longest) % DAY)
+
+
+def _new_hours(
+    wall: Int[np.ndarray, " time"],
+    clock: Int[np.ndarray, " clock"],
+    counts: Int[np.ndarray, " clock"],
+    usual: Bool[np.ndarray, " clock"],
+    bar: int,
+) -> Bool[np.ndarray, " clock"]:
+    """The times of day that have lately become regular, because the day was made longer."""
+    dates = np.unique(wall // DAY)
+    latest_first = dates[: -_RECENT_DAYS - 1 : -1, None] * DAY + clock
+    seen, due = np.isin(latest_first, wall[wall >= latest_first.min()]), latest_first <= wall[-1]
+    run = (np.logical_and.accumulate(seen | ~due) & due).sum(0)
+    earlier_share = (counts - run) / np.maximum(len(dates) - run, 1)
+    new = ((run >= 2) & (earlier_share**run < 0.01)) | (seen.sum(0) >= 0.7 * _RECENT_DAYS)
+    # Stray prints can repeat by chance, but they neither continue the day nor fill half an hour.
+    kept = np.flatnonzero(new | usual)
+    stretch = np.cumsum(np.diff(clock[kept], prepend=clock[kept[0]]) > bar)
+    real = (np.bincount(stretch, usual[kept]) > 0) | ((np.bincount(stretch) - 1) * bar >= HALF_HOUR)
+    return np.isin(np.arange(len(clock)), kept[real[stretch]])
+
+
+def _open(wall: Int[np.ndarray, " time"], core: Int[np.ndarray, " bar"], bar: int) -> int:
+    """The time of day that follows the longest pause. Round the clock, it is when the week starts, or midnight."""
+    pauses, steps = np.diff(core, prepend=core[-1] - DAY), np.diff(wall)
+    first = int(core[pauses.argmax()])
+    steps_into_first = steps[wall[1:] % DAY == first]
+    if pauses.max() > bar and (steps_into_first > bar).sum() >= 0.75 * ((wall % DAY == first).sum() - 1):
+        return first
+    after_weekends = wall[1:][steps > 1.5 * DAY]
+    if len(after_weekends) < max(1, np.ptp(wall) / DAY / 14):
+        return int(core[0])
+    in_week = after_weekends % WEEK
+    if (in_week == commonest(in_week)).sum() <= max(1, len(in_week) / 3):  # A thin market's first trade comes late.
+        return int(in_week[in_week >= np.median(in_week) - DAY / 4].min() % DAY)
+    return commonest(after_weekends % DAY)
+
+
+def _trading_days(elapsed: Int[np.ndarray, " time"], offsets: Int[np.ndarray, " slot"]) -> Int[np.ndarray, " day"]:
+    """The days with more than a few stray prints, given times that are counted so that each day opens at midnight."""
+    days, counts = np.unique(elapsed // DAY, return_counts=True)
+    # The data may begin and end in mid-session.
+    held = np.searchsorted(offsets, elapsed[-1] - days * DAY, "right") - np.searchsorted(
+        offsets, elapsed[0] - days * DAY
+    )
+    return days[(counts >= 0.2 * np.median(counts) * held / len(offsets)) & (held > 0)]
 
 
 def _weekdays(days: Int[np.ndarray, " day"], round_the_clock: bool) -> tuple[int, ...]:
@@ -109,7 +222,5 @@ def _weekdays(days: Int[np.ndarray, " day"], round_the_clock: bool) -> tuple[int
     seen = np.bincount(weekday(days), minlength=7)
     possible = np.bincount(weekday(np.arange(days[0], days[-1] + 1)), minlength=7)
     usual = (np.arange(7) < 5) | (seen > 0) | ((possible == 0) & (round_the_clock or seen[5] > 0))
-    regular = np.where(possible > 1, seen >= 0.4 * possible, usual)
-    if not regular.any():
-        raise DataError("The dates follow no weekly pattern; bars can be seconds to weeks long.")
-    return tuple(np.flatnonzero(regular).tolist())
+    share = seen / np.maximum(possible, 1)
+    return tuple(np.flatnonzero(np.where(possible > 1, share >= 0.4 * share.max(), usual)).tolist())

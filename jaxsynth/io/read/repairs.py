@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxsynth.errors import DataError, listing
+from jaxsynth.io.read.hours import numbered
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session
 
@@ -14,12 +15,25 @@ MOST_CELLS = 500_000_000
 """The limit on bars times symbols."""
 
 
+def drop_empty_prices(rows: pd.DataFrame, source: str, made: list[Repair]) -> pd.DataFrame:
+    """Drop the rows without a price, and name the symbols that this leaves with none."""
+    priced = rows["price"].notna()
+    if not priced.any():
+        raise DataError(f"{source} has no prices.")
+    if priced.all():
+        return rows
+    if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][priced].unique())):
+        made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
+    return rows[priced]
+
+
 def collapse_duplicates(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
     """Keep one row for each time and symbol: the last in the source."""
-    repeated = rows.duplicated(["time", "symbol"], keep=False)
-    if not repeated.any():
+    cells = numbered(rows["time"])[0] * len(rows["symbol"].cat.categories) + rows["symbol"].cat.codes.to_numpy()
+    in_order = np.sort(cells)
+    if not len(repeated := in_order[1:][np.diff(in_order) == 0]):
         return rows
-    twins = rows[repeated]
+    twins = rows[pd.Index(cells).isin(repeated)]
     exact = twins.duplicated(keep="last")
     conflicts = twins[~exact][twins[~exact].duplicated(["time", "symbol"], keep="last")]
     if exact.any():
@@ -36,8 +50,9 @@ def drop_filled_weekends(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame
     days = rows["time"].dt.day_of_week
     if not (days == 5).any():
         return rows
-    still = rows.sort_values("time", kind="stable").groupby("symbol")["price"].diff().reindex(rows.index) == 0
-    saturdays = still[days == 5].groupby(rows["symbol"]).agg(["mean", "size"])
+    in_order = rows.sort_values("time", kind="stable").groupby("symbol", observed=True)
+    still = in_order["price"].diff().reindex(rows.index) == 0
+    saturdays = still[days == 5].groupby(rows["symbol"], observed=True).agg(["mean", "size"])
     closed = saturdays.index[(saturdays["mean"] > 0.95) & (saturdays["size"] > 1)]
     filled = still & (days >= 5) & rows["symbol"].isin(closed)
     if filled.any():
@@ -49,7 +64,7 @@ def drop_filled_weekends(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame
 
 def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> MarketData:
     """Lay rows out as time by symbol, without those that fall outside the session."""
-    codes, stamps = pd.factorize(rows["time"])
+    codes, stamps = numbered(rows["time"])
     days, slots = session.locate(session.label(stamps) if session.dated else stamps)
     regular = slots[codes] >= 0
     if not regular.any():
@@ -57,21 +72,22 @@ def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Rep
     if not regular.all():
         detail = f"outside the regular session; dropped, the first at {rows['time'][~regular].min()}"
         made.append(Repair("irregular rows", int((~regular).sum()), detail))
-    rows = rows[regular].assign(time=(days * session.bars_per_day + slots)[codes[regular]])
-    row, bars = pd.factorize(rows["time"], sort=True)
+        rows, codes = rows[regular], codes[regular]
+    places, bars = numbered(pd.Series((days * session.bars_per_day + slots)[slots >= 0]))
+    row = places[(np.cumsum(slots >= 0) - 1)[codes]]
     column, symbols = pd.factorize(rows["symbol"])
-    if len(np.unique(days)) * session.bars_per_day * len(symbols) > MOST_CELLS:
+    if len(pd.unique(days)) * session.bars_per_day * len(symbols) > MOST_CELLS:
         raise DataError(f"Bars times symbols is over the limit of {MOST_CELLS:,}. Use fewer, or longer bars.")
     # Distinct timestamps can share a bar: two times on one date in daily data, say.
-    keep = ~pd.Index(row * len(symbols) + column).duplicated(keep="last")
-    if not keep.all():
-        made.append(Repair("rows sharing a bar", int((~keep).sum()), "the last row wins"))
+    if len(bars) < len(places) and (lost := pd.Index(row * len(symbols) + column).duplicated(keep="last")).any():
+        made.append(Repair("rows sharing a bar", int(lost.sum()), "the last row wins"))
+        rows, row, column = rows[~lost], row[~lost], column[~lost]
     times = session.times(*np.divmod(bars.to_numpy(), session.bars_per_day))
 
     def table(field: str) -> pd.DataFrame:
-        values = np.full((len(times), len(symbols)), np.nan)
-        values[row[keep], column[keep]] = rows[field].to_numpy()[keep]
-        return pd.DataFrame(values, times, pd.Index(symbols, name="symbol"))
+        values = np.full((len(times), len(symbols)), np.nan, order="F")
+        values[row, column] = rows[field].to_numpy()
+        return pd.DataFrame(values, times, pd.Index(list(symbols), name="symbol"))
 
     return MarketData(table("price"), table("volume") if "volume" in rows else None, session, source=source)
 
@@ -84,7 +100,8 @@ def drop_empty_volumes(market: MarketData, made: list[Repair]) -> MarketData:
     return replace(market, volumes=None)
 
 
-def _blank(market: MarketData, cells: Bool[np.ndarray, "time symbol"]) -> MarketData:
+def blank(market: MarketData, cells: Bool[np.ndarray, "time symbol"]) -> MarketData:
+    """Read some bars as missing."""
     prices = market.prices.mask(cells)
     rows = prices.notna().any(axis=1)
     volumes = None if market.volumes is None else market.volumes.mask(cells)[rows]
@@ -116,7 +133,7 @@ def blank_filled_bars(market: MarketData, made: list[Repair]) -> MarketData:
         return market
     symbols = listing(np.array(market.symbols)[filled.any(0)])
     made.append(Repair("filled-in bars", int(filled.sum()), f"long runs of one price in {symbols}; read as missing"))
-    return _blank(market, filled)
+    return blank(market, filled)
 
 
 def _listed(market: MarketData) -> Bool[np.ndarray, "time symbol"]:
@@ -130,20 +147,27 @@ def trim_half_days(market: MarketData, made: list[Repair]) -> MarketData:
     days, slots = market.session.locate(market.times)
     dates, day = np.unique(days, return_inverse=True)
     size = market.session.bars_per_day
-    if len(dates) < 3 or size < 4:
+    if len(dates) < 3 or size < 4 or not market.session.has_nights:
         return market
-    coverage = np.zeros((len(dates), size))
-    coverage[day, slots] = market.prices.notna().sum(axis=1) / _listed(market).sum(1)
+    coverage, listed = np.zeros((len(dates), size)), _listed(market).sum(1)
+    coverage[day, slots] = market.prices.notna().sum(axis=1) / listed
+    usual = coverage.mean(0)
     # The close is the bar after which under a third of the usual symbols print.
-    close = np.cumsum(coverage - coverage.mean(0) / 3, axis=1).argmax(1)
-    early = (close < 0.9 * size - 1) & (close > 0.2 * size)
+    close = np.cumsum(coverage - usual / 3, axis=1).argmax(1)
+    early = (close < 0.9 * (np.median(close) + 1) - 1) & (close > 0.2 * size)
+    # Trading that comes back for the last bars was halted.
+    last_bars = slice(-max(1, size // 20), None)
+    early &= coverage[:, last_bars].sum(1) < 2 / 3 * usual[last_bars].sum()
+    # In a thin market, a quiet afternoon is chance unless it lacks many prints.
+    prints_lacking = (usual.sum() - usual.cumsum()[close]) * np.median(listed)
+    early &= (np.median(usual) > 0.6) | (prints_lacking > 25)
     early[-1] = False  # The data may simply end in mid-session.
     if not early.any():
         return market
     stray = market.prices.notna().to_numpy() & (early[day] & (slots > close[day]))[:, None]
     detail = f"{listing(dates[early].astype('datetime64[D]'), 5)}; {stray.sum():,} later prints dropped"
     made.append(Repair("half days", int(early.sum()), detail))
-    return _blank(market, stray)
+    return blank(market, stray)
 
 
 def count_gaps(market: MarketData, made: list[Repair]) -> None:
@@ -157,5 +181,6 @@ def count_gaps(market: MarketData, made: list[Repair]) -> None:
         if odd.any():
             cases = [f"{market.symbols[i]} at {market.times[rows[i]]}" for i in np.flatnonzero(odd)]
             made.append(Repair(kind, len(cases), f"{listing(cases, 5)}; the other symbols keep all their bars"))
-    if missing := int((position[last] - position[first] + 1 - seen.sum(0)).sum()):
+    known = seen if market.volumes is None else seen | (market.volumes == 0).to_numpy() & _listed(market)
+    if missing := int((position[last] - position[first] + 1 - known.sum(0)).sum()):
         made.append(Repair("missing bars", missing, "gaps, halts and short days; left out of training"))

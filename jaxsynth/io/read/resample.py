@@ -1,4 +1,4 @@
-"""Putting rows on one clock, within chosen hours, and into bars of a chosen size."""
+"""Putting rows on one clock, and into bars of a chosen size."""
 
 import re
 from typing import Any
@@ -8,11 +8,14 @@ import pandas as pd
 
 from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.read import repairs
-from jaxsynth.io.read.hours import learn_session
+from jaxsynth.io.read.hours import SATURDAY, SHORTEST_DAY, SUNDAY, WEEK, bar_size, learn_session, numbered
+from jaxsynth.io.read.mixtures import mismatch
+from jaxsynth.io.read.periods import is_weekly, on_shared_stamps
+from jaxsynth.io.read.window import within_hours as within_hours
 from jaxsynth.market.market import Repair
-from jaxsynth.market.session import DAY, Session, exchange, seconds, weekday
+from jaxsynth.market.session import DAY, Session, seconds, weekday
 
-_TICK_BAR, _WEEK = 60, 7 * DAY
+_TICK_BAR = 60
 
 
 def bar_seconds(bar: Any) -> int:
@@ -26,7 +29,7 @@ def bar_seconds(bar: Any) -> int:
         size = pd.Timedelta(text if not isinstance(text, str) or text[:1].isdigit() else f"1{text}").total_seconds()
     except ValueError:
         size = 0
-    if size % 1 or not (1 <= size <= DAY or size == _WEEK) or (isinstance(bar, str) and bar.endswith("M")):
+    if size % 1 or not (1 <= size <= DAY or size == WEEK) or (isinstance(bar, str) and bar.endswith("M")):
         raise JaxsynthError(f"bar must be a length from 1s to 1D, such as 5min, or 1W; not {bar!r}.")
     return int(size)
 
@@ -52,28 +55,6 @@ def on_one_clock(rows: pd.DataFrame, epoch: bool, zone: str | None) -> pd.DataFr
     return rows.drop(columns="offset").assign(time=times.dt.as_unit("us"))
 
 
-def within_hours(rows: pd.DataFrame, hours: str, calendar: str | None, made: list[Repair]) -> pd.DataFrame:
-    """The rows from the open up to, but not at, the close."""
-    if hours == "regular" and calendar:
-        ends = [
-            times[-1][1].strftime("%H:%M") for times in (exchange(calendar).open_times, exchange(calendar).close_times)
-        ]
-        hours = "-".join(ends)
-    spans = re.fullmatch(r"\s*([01]?\d|2[0-4]):([0-5]\d)\s*-\s*([01]?\d|2[0-4]):([0-5]\d)\s*", str(hours))
-    if not spans:
-        raise JaxsynthError(f"hours must be like 09:30-16:00, or 'regular' with a calendar; not {hours!r}.")
-    first, last = (3600 * int(spans[i]) + 60 * int(spans[i + 1]) for i in (1, 3))
-    wall = seconds(pd.DatetimeIndex(rows["time"]))
-    if not np.ptp(wall % DAY):  # Daily bars have no hours to drop.
-        return rows
-    kept = (wall - first) % DAY < ((last - first) % DAY or DAY)
-    if not kept.any():
-        raise DataError(f"No row falls within {hours}. If the times are in another zone, use --timezone (timezone=).")
-    if not kept.all():
-        made.append(Repair("extended hours", int((~kept).sum()), f"rows outside {hours}; dropped"))
-    return rows[kept]
-
-
 def _are_ticks(times: pd.DatetimeIndex) -> bool:
     """Bars are mostly one length apart, and on whole seconds or whole minutes."""
     micro = times.as_unit("us").asi8
@@ -95,36 +76,63 @@ def _gathered(rows: pd.DataFrame, times: pd.Index) -> pd.DataFrame:
 
 def in_bars(rows: pd.DataFrame, bar: int | None, like: Session | None, made: list[Repair]) -> pd.DataFrame:
     """Bars of so many seconds, or those of a session, each at the time that it starts. Ticks default to minutes."""
-    times = pd.DatetimeIndex(rows["time"])
-    distinct = times.unique().sort_values()
     if like and not bar:
-        bar = _WEEK if len(like.weekdays) == 1 and not like.intraday else like.bar
-    if _are_ticks(distinct):
+        bar = WEEK if is_weekly(like) else like.bar
+    times = pd.DatetimeIndex(rows["time"])
+    if _are_ticks(distinct := _distinct_times(rows)):
         brief = distinct[-1] - distinct[0] < pd.Timedelta(seconds=2 * _TICK_BAR)
         size = int(np.gcd(bar or (1 if brief else _TICK_BAR), _TICK_BAR))
         made.append(Repair("ticks", len(rows), f"gathered into {size}-second bars"))
         rows = _gathered(rows, times - pd.to_timedelta(times.as_unit("us").asi8 % (size * 10**6), "us"))
-        times = pd.DatetimeIndex(rows["time"])
-        distinct = times.unique().sort_values()
-    gap = int(np.diff(seconds(distinct)).clip(1).min(initial=_WEEK))
-    if not bar or len(distinct) < 2 or gap == bar or (bar >= DAY and gap > bar // 2):
-        return rows
-    fine = learn_session(distinct)
-    if like and fine.bar >= bar and not (gap > bar and len(distinct) > 20):
-        return rows
-    if bar % fine.bar:
-        raise DataError(f"There are {fine}, which cannot make bars of {bar:,} seconds.")
-    if bar == fine.bar:
+    rows = on_shared_stamps(rows, like, made)
+    if not bar or _in_bars_already(rows, bar, like):
         return rows
     rows = repairs.collapse_duplicates(rows, made)
-    if bar < DAY:
-        session = like or fine
-        wall = session.wall_clock(session.label(pd.DatetimeIndex(rows["time"])))
-        starts = pd.DatetimeIndex(rows["time"]) - pd.to_timedelta((wall - session.start) % DAY % bar, "s")
-    else:
-        days, slots = fine.locate(pd.DatetimeIndex(rows["time"]))
-        rows, days = rows[slots >= 0], days[slots >= 0]
-        days = days if bar == DAY else days - weekday(days) + max((like or fine).weekdays)
-        starts = pd.DatetimeIndex(days.astype("datetime64[D]"))
     made.append(Repair("resampled rows", len(rows), "each bar has its last price and its total volume"))
-    return _gathered(rows, starts.as_unit("us"))
+    if bar < DAY or not mismatch(rows):
+        return _lengthened(rows, bar, like)
+    # Symbols with different hours have each their own days.
+    parts = [
+        own if _in_bars_already(own, bar, like) else _lengthened(own, bar, like)
+        for _, own in rows.groupby("symbol", observed=True, sort=False)
+    ]
+    rows = pd.concat([part.assign(time=part["time"].dt.tz_localize(None)) for part in parts], ignore_index=True)
+    return on_shared_stamps(rows, like, [])
+
+
+def _distinct_times(rows: pd.DataFrame) -> pd.DatetimeIndex:
+    return numbered(rows["time"])[1]
+
+
+def _in_bars_already(rows: pd.DataFrame, bar: int, like: Session | None) -> bool:
+    """Rows that cannot make such bars are refused. A short or thin history may merely look too coarse."""
+    distinct = _distinct_times(rows)
+    steps = np.diff(seconds(distinct)).clip(1)
+    shortest = int(steps.min(initial=WEEK))
+    if len(distinct) < 2 or shortest == bar or (bar >= DAY and shortest > bar // 2):
+        return True
+    size = bar_size(steps)
+    size = DAY if size > SHORTEST_DAY else size
+    if like and size >= bar and not (shortest > bar and len(distinct) > 20):
+        return True
+    if bar % size:
+        raise DataError(f"There are {learn_session(distinct)}, which cannot make bars of {bar:,} seconds.")
+    return size == bar
+
+
+def _lengthened(rows: pd.DataFrame, bar: int, like: Session | None) -> pd.DataFrame:
+    """Intraday bars are counted from the open, and weeks are named by their last trading day."""
+    times = pd.DatetimeIndex(rows["time"])
+    if bar < DAY:
+        session = like or learn_session(_distinct_times(rows))
+        wall = session.wall_clock(session.label(times))
+        return _gathered(rows, (times - pd.to_timedelta((wall - session.start) % DAY % bar, "s")).as_unit("us"))
+    fine = learn_session(_distinct_times(rows))
+    days, slots = fine.locate(times)
+    rows, days = rows[slots >= 0], days[slots >= 0]
+    if bar == WEEK:
+        weekdays = set(fine.weekdays)
+        if SUNDAY in weekdays and SATURDAY not in weekdays and len(weekdays) > 1:
+            days, weekdays = days + 1, weekdays - {SUNDAY}  # Its week starts on Sunday.
+        days = days - weekday(days) + max(like.weekdays if like else weekdays)
+    return _gathered(rows, pd.DatetimeIndex(days.astype("datetime64[D]")).as_unit("us"))

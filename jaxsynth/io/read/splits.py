@@ -1,130 +1,162 @@
-"""Telling an unadjusted split from a real crash."""
+"""Telling an unadjusted split, or a switch of unit, from a real crash."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
-from jaxsynth.errors import DataError, listing
-from jaxsynth.market.market import MarketData, Repair
+from jaxsynth.errors import DataError
+from jaxsynth.io.read.evidence import CROWD, LARGE_MOVE, SURGE, Track, power_of_ten
+from jaxsynth.io.read.hours import HOUR, SATURDAY, SUNDAY
+from jaxsynth.market.market import MarketData, Split
+from jaxsynth.market.session import DAY, Session, seconds, weekday
 
 Splits = Literal["auto", "none"] | Sequence[tuple[str, Any, float]]
 
 _FORWARD = np.array([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100])
 _RATIOS = np.concatenate([_FORWARD, 1 / _FORWARD[1:]])
-_SMALLEST_MOVE = 0.3
-_DAYS_BEFORE, _DAYS_AFTER = 30, 10
+_AGITATED = 3.0
+"""After a crash, moves may be this many times as large as before."""
 
 
-def adjust_splits(market: MarketData, splits: Splits, made: list[Repair]) -> MarketData:
-    """Restate earlier prices and volumes in the shares that trade after each split."""
+class Verdict(NamedTuple):
+    """A lasting jump that is not taken for a real move."""
+
+    kind: Literal["splits", "possible splits", "unit switches"]
+    split: Split
+
+
+def never_split(rows: pd.DataFrame) -> set[str]:
+    """The symbols whose closes are adjusted already, and those that trade all week, as coins do."""
+    symbols, codes = rows["symbol"].cat.categories, rows["symbol"].cat.codes.to_numpy()
+
+    def share(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(codes[chosen], minlength=len(symbols)) / np.bincount(codes, minlength=len(symbols)).clip(1)
+
+    never = share(rows["adjusted"].eq(True).to_numpy(bool)) == 1 if "adjusted" in rows else np.zeros(len(symbols), bool)
+    if rows["time"].dtype.kind == "M":
+        weekdays = weekday(seconds(pd.DatetimeIndex(rows["time"])) // DAY)
+        if (weekdays == SATURDAY).any():
+            never |= np.minimum(share(weekdays == SATURDAY), share(weekdays == SUNDAY)) > 0.05
+    return set(symbols[never])
+
+
+def round_the_clock(session: Session) -> bool:
+    return session.dated and (
+        len(session.weekdays) == 7 or (session.intraday and session.bars_per_day * session.bar >= 22 * HOUR)
+    )
+
+
+def listed_splits(market: MarketData, splits: Splits, ignore_later: bool) -> list[Split]:
+    """The splits that the user lists. With `ignore_later`, those after the last bar are no mistake."""
     if isinstance(splits, str):
         if splits not in ("auto", "none"):
             raise DataError(f"splits must be 'auto', 'none' or a list of (symbol, date, ratio), not {splits!r}.")
-        found, doubtful = _find(market) if splits == "auto" else ([], [])
-    else:
-        found, doubtful = [_named(market, *split) for split in splits], []
-
-    def describe(row: int, symbol: str, ratio: float) -> str:
-        shares = f"{ratio:g}:1" if ratio > 1 else f"1:{1 / ratio:g}"
-        return f"{symbol} {shares} on {str(market.times[row]).split()[0]}"
-
-    if found:
-        prices, volumes = market.prices.copy(), None if market.volumes is None else market.volumes.copy()
-        for row, symbol, ratio, volume_ratio in found:
-            column = market.symbols.index(symbol)
-            prices.iloc[:row, column] /= ratio
-            if volumes is not None:
-                earlier = volumes.iloc[:row, column]
-                whole = (earlier.dropna() % 1 == 0).all()
-                volumes.iloc[:row, column] = (earlier * volume_ratio).round() if whole else earlier * volume_ratio
-        market = replace(market, prices=prices, volumes=volumes)
-        made.append(Repair("splits", len(found), f"{listing((describe(*s[:3]) for s in found), 50)}; adjusted"))
-    if doubtful:
-        detail = (
-            f"{listing((describe(*s) for s in doubtful), 50)} could be splits or real moves. Prices are unchanged, "
-            "and the moves are left out of training. Settle it with --splits (splits=)"
-        )
-        made.append(Repair("possible splits", len(doubtful), detail))
-        market = replace(market, excluded=tuple((market.times[row], symbol) for row, symbol, _ in doubtful))
-    return market
+        return []
+    found = []
+    for symbol, date, ratio in splits:
+        row = market.count_before(date)
+        if ignore_later and row == len(market):
+            continue
+        first = market.select(symbol).prices.iloc[row:].first_valid_index()
+        if not 0 < ratio < np.inf or not 0 < row < len(market):
+            raise DataError(f"The split of {symbol} on {date} needs a positive ratio and a date within the data.")
+        found.append(Split(market.times[row] if first is None else first, symbol, float(ratio), float(ratio)))
+    return found
 
 
-def _named(market: MarketData, symbol: str, date: Any, ratio: float) -> tuple[int, str, float, float]:
-    market.select(symbol)
-    row = market.count_before(date)
-    if not 0 < ratio < np.inf or not 0 < row < len(market):
-        raise DataError(f"The split of {symbol} on {date} needs a positive ratio and a date within the data.")
-    return row, symbol, ratio, ratio
+def restated(market: MarketData, splits: Sequence[Split]) -> MarketData:
+    """Earlier prices and volumes in the unit that follows each split, which the market then records."""
+    if not splits:
+        return market
+    prices, volumes = market.prices.copy(), None if market.volumes is None else market.volumes.copy()
+    for split in splits:
+        earlier = slice(market.times.searchsorted(split.time)), market.symbols.index(split.symbol)
+        prices.iloc[earlier] /= split.price_ratio
+        if volumes is not None:
+            old = volumes.iloc[earlier]
+            whole = (old.dropna() % 1 == 0).all()
+            volumes.iloc[earlier] = (old * split.volume_ratio).round() if whole else old * split.volume_ratio
+    return replace(market, prices=prices, volumes=volumes, splits=tuple(sorted((*market.splits, *splits))))
 
 
-def _find(market: MarketData) -> tuple[list[tuple[int, str, float, float]], list[tuple[int, str, float]]]:
-    """Certain and doubtful splits among the large moves from one day's close to the next day's first bar."""
-    days = market.session.locate(market.times)[0]
-    by_day = np.log(market.prices).groupby(days)
-    closes = by_day.last()
-    moves = by_day.first() - closes.ffill().shift()
-    candidates = np.argwhere((moves.abs() > _SMALLEST_MOVE).to_numpy())
-    if not len(candidates):
-        return [], []
-    daily = closes - closes.ffill().shift()
-    traded = None if market.volumes is None else market.volumes.groupby(days).mean()
-    found, doubtful = [], []
-    for day, column in candidates:
-        symbol = market.symbols[column]
-        others = moves.iloc[day].drop(symbol).dropna()
-        if len(others) >= 3 and (others.abs() > _SMALLEST_MOVE).mean() > 0.5:
-            continue  # The whole market moved.
-        common = others.median() if len(others) >= 3 else 0.0
-        volumes = None if traded is None else traded[symbol].to_numpy()
-        verdict = _judge(moves.iat[day, column] - common, daily[symbol].to_numpy(), volumes, day)
-        if verdict is not None:
-            ratio, volume_ratio, certain = verdict
-            row = int(np.flatnonzero((days == closes.index[day]) & market.prices[symbol].notna())[0])
-            if certain:
-                found.append((row, symbol, ratio, volume_ratio))
-            else:
-                doubtful.append((row, symbol, ratio))
-    return found, doubtful
+def shares(ratio: float) -> str:
+    """New shares for old, as in 4:1 or 1:10."""
+    return f"{ratio:g}:1" if ratio >= 1 else f"1:{1 / ratio:g}"
 
 
-def _judge(
-    move: float, daily: Float[np.ndarray, " day"], volumes: Float[np.ndarray, " day"] | None, day: int
-) -> tuple[float, float, bool] | None:
-    """None for a real move; otherwise the ratio for prices, that for volumes, and whether it is certain.
+def judge(track: Track, bar: int, can_split: bool) -> Verdict | None:
+    """What the lasting jump into a bar is, or None for a real move."""
+    can_split = can_split and track.starts_day(bar)
+    return _unit_switch(track, bar, can_split) or (_split(track, bar) if can_split else None)
 
-    A split matches a usual ratio to within an ordinary day's move, and trading goes on as before.
-    A crash brings a surge of traded value or of volatility.
-    """
 
-    def around(values: Float[np.ndarray, " day"]) -> tuple[float, float]:
-        sides = values[max(day - _DAYS_BEFORE, 0) : day], values[day + 1 : day + 1 + _DAYS_AFTER]
-        before, after = (pd.Series(side).median() if np.isfinite(side).sum() >= 3 else np.nan for side in sides)
-        return before, after
+def _record(track: Track, bar: int, price_ratio: float, volume_ratio: float) -> Split:
+    return Split(track.market.times[track.rows[bar]], track.symbol, price_ratio, volume_ratio)
 
-    ratio = float(_RATIOS[np.abs(move + np.log(_RATIOS)).argmin()])
-    size, miss = abs(np.log(ratio)), abs(move + np.log(ratio))
-    before, after = around(np.abs(daily))
-    known = [side for side in (before, after) if side > 0]
-    sigma = max(1.5 * known[0], 0.01) if known else 0.02
-    large = size > 1  # Three for one and up: few crashes are so deep.
-    # Three for two is so small that it must stand far out of the stock's ordinary moves.
-    if miss > min(4 * sigma, 0.2) or (not large and size < (10 if ratio == 1.5 else 5) * sigma):
+
+def _unit_switch(track: Track, bar: int, can_split: bool) -> Verdict | None:
+    """The price moves by a power of ten, and trading takes no notice."""
+    power = power_of_ten(track.moves[bar])
+    if not power or track.agitation(bar) > _AGITATED:
         return None
-    calm = not after > 3 * before
-    close = miss < (3 * sigma if large else min(sigma, 0.025))
-    usual, later = (np.nan, np.nan) if volumes is None else around(volumes)
-    if volumes is None or not usual > 0:
-        if ratio == 1.5:
-            return (ratio, ratio, False) if calm and close else None
-        return (ratio, ratio, calm and close) if calm or large else None
+    volume = track.trading(bar).that_day
+    if abs(power) > 1:  # A split or a crash of this size changes the number of shares traded tenfold at least.
+        switched = not abs(np.log(volume)) > np.log(10)
+    else:  # Between days, a factor of ten may be a split, or else a crash unless volume says that it is not.
+        switched = not can_split and (volume < 2 if track.starts_day(bar) else not volume > 2)
+    return Verdict("unit switches", _record(track, bar, 10.0**-power, 1.0)) if switched else None
+
+
+def _own_move(track: Track, bar: int) -> float:
+    """The move into a bar, less the market's. It is nothing if the whole market jumped."""
+    others = track.others(bar)
+    if len(others) < CROWD:
+        return float(track.moves[bar])
+    return 0.0 if (np.abs(others) > LARGE_MOVE).mean() > 0.5 else float(track.moves[bar] - np.median(others))
+
+
+def _spread(track: Track, bar: int) -> float:
+    """The standard deviation of an ordinary day's move."""
+    return max(1.5 * track.usual_daily_move(bar), 0.01)
+
+
+def nearest_ratio(track: Track, bar: int) -> float | None:
+    """The usual split ratio that the move into a bar is within a day's move of, if there is one."""
+    move, spread = _own_move(track, bar), _spread(track, bar)
+    ratio = float(_RATIOS[np.abs(move + np.log(_RATIOS)).argmin()])
+    size = abs(np.log(ratio))
+    # Three for two is so small that it must stand far out of the ordinary moves.
+    stands_out = size > (10 if ratio == 1.5 else 5) * spread
+    return ratio if stands_out and abs(move + np.log(ratio)) < min(4 * spread, 0.15 * size, 0.2) else None
+
+
+def _split(track: Track, bar: int) -> Verdict | None:
+    """After a split, volume steps to a new level and stays there. After a crash, it surges and fades."""
+    ratio = nearest_ratio(track, bar)
+    if ratio is None:
+        return None
+    deep = abs(np.log(ratio)) > 1  # Three for one and up: few crashes are so deep.
+    if not deep and track.market_follows(bar):
+        return None
+    miss, spread = abs(_own_move(track, bar) + np.log(ratio)), _spread(track, bar)
+    exact = miss < (3 * spread if deep else min(spread, 0.025))
+    # An inexact ratio leaves less room for other signs of a crash.
+    calm = not track.agitation(bar) > (_AGITATED if exact else 2)
+    that_day, later = track.trading(bar)
     # Some vendors adjust volumes alone; then the number of shares traded does not follow the ratio.
-    follows = not later > 0 or abs(np.log(later / usual / ratio)) < abs(np.log(later / usual))
-    surge = volumes[day] / usual / max(ratio, 1)
-    if surge > (5 if large else 2.5):
-        return (ratio, ratio, False) if large and close and calm else None
-    certain = calm and (close or (follows and ratio != 1.5))
-    return ratio, ratio if follows else 1.0, certain
+    volume = later if later > 0 else that_day
+    follows = not abs(np.log(volume / ratio)) > abs(np.log(volume))
+    volume_ratio = ratio if follows else 1.0
+    if np.isnan(that_day):
+        possible, certain = deep or (calm and (exact or ratio != 1.5)), calm and exact and ratio != 1.5
+    elif that_day > max(SURGE, 2.5 * np.fmin(volume_ratio, 1.5 * later)):
+        # A split can fall on a busy day, but only a split leaves volume at just its ratio.
+        possible, certain = deep and exact and calm and abs(np.log(later / ratio)) < 0.2, False
+    else:
+        stays_busy = that_day > SURGE and np.fmin(that_day, later) > 1.75 * ratio
+        possible, certain = calm or ratio != 1.5, calm and not stays_busy and (exact or (follows and ratio != 1.5))
+    split = _record(track, bar, ratio, volume_ratio)
+    return Verdict("splits" if certain else "possible splits", split) if possible else None
