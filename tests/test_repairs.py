@@ -9,14 +9,7 @@ import pytest
 import jaxsynth as js
 from jaxsynth.market.bars import to_bars
 from tests.conftest import long_table
-
-
-def kinds(market):
-    return {repair.kind: repair.number for repair in market.repairs}
-
-
-def rebuilt(prices, volumes=None, **options):
-    return js.read(prices if volumes is None else pd.concat({"close": prices, "volume": volumes}, axis=1), **options)
+from tests.tables import kinds, rebuilt
 
 
 def test_exact_duplicates_collapse_and_the_last_conflicting_row_wins(market, caplog):

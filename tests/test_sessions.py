@@ -7,11 +7,7 @@ import pytest
 import jaxsynth as js
 from jaxsynth.io.read.hours import learn_session
 from jaxsynth.market.bars import on_grid
-
-
-def between(start, end, spans, step="5min", days="B"):
-    hours = np.concatenate([pd.timedelta_range(f"{a}:00", f"{b}:00", freq=step) for a, b in spans])
-    return pd.DatetimeIndex((pd.date_range(start, end, freq=days).to_numpy()[:, None] + hours).ravel()).as_unit("us")
+from tests.tables import between, kinds, walk
 
 
 def new_york():
@@ -83,3 +79,48 @@ def test_a_few_prints_outside_hours_are_not_the_session():
     market = js.Market.from_array(100 + np.random.default_rng(0).random(len(times)), times=times)
     assert market.times.equals(regular)
     assert [(r.kind, r.number) for r in market.repairs] == [("irregular rows", len(times) - len(regular))]
+
+
+@pytest.mark.parametrize(
+    ("stamps", "step", "kept"),
+    [
+        ([("09:35", "16:00")], "5min", ("09:35", "16:00")),
+        ([("04:01", "20:00")], "1min", ("09:31", "16:00")),
+        ([("10:00", "16:00")], "30min", ("10:00", "16:00")),
+        ([("09:30", "11:30"), ("13:01", "16:00")], "1min", ("09:30", "16:00")),
+        ([("04:00", "19:59")], "1min", ("09:30", "15:59")),
+        ([("09:30", "16:00")], "1min", ("09:30", "15:59")),
+    ],
+)
+def test_chosen_hours_keep_the_closing_bar_of_bars_stamped_at_their_ends(stamps, step, kept):
+    times = between("2024-01-01", "2024-01-04", stamps, step)
+    assert list(js.read(walk(times), hours="09:30-16:00").times) == list(times[times.indexer_between_time(*kept)])
+
+
+@pytest.mark.parametrize(("old_days", "new_days"), [(10, 2), (100, 3), (100, 40)])
+@pytest.mark.parametrize("hours", [("09:00", "15:25"), ("09:00", "17:55"), ("08:00", "14:55")])
+def test_a_day_that_was_made_longer_keeps_its_bars(hours, old_days, new_days):
+    days = pd.bdate_range("2024-01-01", periods=old_days + new_days + 1)
+    old = between(days[0], days[old_days - 1], [("09:00", "14:55")])
+    times = old.append(between(days[old_days], days[-1], [hours]))[:-40]
+    got = js.read(walk(times))
+    assert list(got.times) == list(times) and list(kinds(got)) == ["missing bars"]
+    assert f"{hours[0]} to {hours[1]}" in str(got.session)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.3])
+def test_thin_extended_hours_are_not_a_longer_day(share):
+    extended = between("2024-01-29", "2024-04-19", [("04:00", "09:00"), ("16:30", "19:55")])
+    times = new_york().union(extended[np.random.default_rng(0).random(len(extended)) < share])
+    assert learn_session(times).bars_per_day == 78
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("thin_weeks", [1, 3])
+def test_thin_trading_before_a_change_of_the_clocks(thin_weeks, seed):
+    change = pd.Timestamp("2023-11-06")
+    first, last = change - pd.Timedelta(weeks=thin_weeks), change + pd.Timedelta(days=18)
+    local = between(first, last, [("00:00", "22:00")], "h") - pd.Timedelta(hours=7)
+    local = local[(local > change - pd.Timedelta(days=1)) | (np.random.default_rng(seed).random(len(local)) < 0.6)]
+    got = js.read(walk(local.tz_localize("America/Chicago").tz_convert("UTC")))
+    assert len(got) == len(local) and got.session.bars_per_day == 23

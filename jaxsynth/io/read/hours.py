@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+from scipy import ndimage
 
 from jaxsynth.errors import DataError
 from jaxsynth.market.session import DAY, Session, exchange, seconds, weekday
@@ -20,6 +21,7 @@ _ZONES = ("America/New_York", "Europe/London", "Australia/Sydney")
 _SHORTEST_BREAK = 15 * 60
 _NEARLY_ALL_DAY = 21 * HOUR
 _RECENT_DAYS = 10
+_NEARBY_HOLES = 9
 
 
 def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
@@ -43,7 +45,7 @@ def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
         days = np.unique(wall // DAY)
         return replace(session, start=commonest(wall % DAY), weekdays=_weekdays(days, False))
     start, offsets = _hours(wall, bar)
-    weekdays = _weekdays(_trading_days(wall - start, offsets), len(offsets) * bar >= DAY)
+    weekdays = _weekdays(_trading_days(wall - start, offsets[-1]), len(offsets) * bar >= DAY)
     if session.tz and len(weekdays) == 7 and len(offsets) * bar >= DAY and session.tz != "UTC":
         # A market that never closes has no clock changes.
         start, offsets = _hours(seconds(times.tz_convert("UTC")), bar)
@@ -96,16 +98,19 @@ def _steadiest_clock(session: Session, times: pd.DatetimeIndex, zones: tuple[str
         clock = candidate.wall_clock(opens) % DAY
         return int((clock != commonest(clock)).sum())
 
-    def odd_half_hours(candidate: Session) -> int:
-        """Thin trading has no steady open, but on the right clock it still keeps out of the closed hours."""
-        counts = np.bincount(candidate.wall_clock(half_hours) % DAY // HALF_HOUR)
-        return int(counts[counts < counts.max() / 2].sum()) + 1
+    def by_half_hour(candidate: Session) -> Int[np.ndarray, " half_hour"]:
+        return np.bincount(candidate.wall_clock(half_hours) % DAY // HALF_HOUR)
 
-    for misfit in (odd_opens, odd_half_hours):
-        best = min((replace(session, zone=zone) for zone in zones), key=misfit)
-        if misfit(best) < misfit(session) / 2:
-            return best
-    return session
+    def odd_rows(candidate: Session) -> int:
+        counts = by_half_hour(candidate)
+        return int(counts[counts < counts.max() / 2].sum())
+
+    candidates = [replace(session, zone=zone) for zone in zones]
+    if odd_opens(best := min(candidates, key=odd_opens)) < odd_opens(session) / 2:
+        return best
+    # Thin trading has no steady open. On the right clock it still crowds into the fewest hours, and keeps to them.
+    best = max((session, *candidates), key=lambda candidate: (by_half_hour(candidate) ** 2).sum())
+    return best if odd_rows(best) + 1 < (odd_rows(session) + 1) / 2 else session
 
 
 def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, Int[np.ndarray, " slot"]]:
@@ -129,7 +134,9 @@ def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, Int[np.ndarra
     return start - DAY * evening, offsets
 
 
-def _without_holes(times: Int[np.ndarray, " time"], bar: int, longest: float) -> Int[np.ndarray, " bar"]:
+def _without_holes(
+    times: Int[np.ndarray, " time"], bar: int, longest: int | Float[np.ndarray, " hole"]
+) -> Int[np.ndarray, " bar"]:
     """Sorted times with the bars in their short holes. A short hole is a lull, where a long one is a break."""
     holes = np.diff(times)
     lull = (holes > bar) & (holes <= longest) & (holes % bar == 0)
@@ -150,24 +157,22 @@ def _thin_hours(
     or trade nearly round the clock and be thin for a part of it.
     """
     block = max(HALF_HOUR, bar)
-    blocks = wall // block
-    days_in_block = np.bincount(
-        blocks[np.diff(blocks, prepend=-1) != 0] * block % DAY // block, minlength=DAY // block + 1
-    )
-    share = days_in_block[clock // block] / days_in_block.max()
-    steps = np.diff(wall)
-    thin = np.median(counts[usual]) < 0.85 * counts.max() or (steps == bar).mean() < 1 / 3
-    busy = np.unique(clock[share >= 0.25] // block)
-    lulls = len(busy) * block >= _NEARLY_ALL_DAY and not np.isin(busy, clock[usual] // block).all()
-    if DAY % bar or not (thin or lulls):
+    blocks, size = wall // block, DAY // block + 1
+    days_traded = np.bincount(blocks[np.diff(blocks, prepend=-1) != 0] * block % DAY // block, minlength=size)
+    busy = days_traded >= 0.25 * days_traded.max()
+    sparse = np.bincount(clock // block, counts, size) < 0.5 * counts.max() * block / bar
+    thin_all_day = np.median(counts[usual]) < 0.85 * counts.max() or (np.diff(wall) == bar).mean() < 1 / 3
+    if DAY % bar or not (thin_all_day or (busy.sum() * block >= _NEARLY_ALL_DAY and sparse[busy].any())):
         return None
-    dates = np.unique(wall // DAY)
-    no_weekend = {SATURDAY, SUNDAY} <= set(weekday(dates))
-    traded = clock[usual | ((clock % bar == commonest(wall % bar)) & ((share >= 0.1) | no_weekend))]
-    # With every day laid on one clock, a hole of twenty times the usual distance between trades is no chance.
-    typical = np.median(steps)
-    longest = max(_SHORTEST_BREAK, 20 * typical / len(dates) if typical > bar else 0)
-    return np.unique(_without_holes(np.append(traded, traded[0] + DAY), bar, longest) % DAY)
+    no_weekend = {SATURDAY, SUNDAY} <= set(weekday(pd.unique(wall // DAY)))
+    stray = (days_traded[clock // block] < 0.1 * days_traded.max()) & (not no_weekend)
+    traded = clock[usual | ((clock % bar == commonest(wall % bar)) & ~stray)]
+    traded = np.append(traded, traded[0] + DAY)
+    # With every day laid on one clock, a break is twenty times as long as the holes on either side of it.
+    nearby = ndimage.median_filter(np.diff(traded) - bar, _NEARBY_HOLES, mode="wrap")
+    beside = np.maximum(*(np.roll(nearby, side * (_NEARBY_HOLES // 2 + 1)) for side in (-1, 1)))
+    longest = np.maximum(20.0 * beside * (len(traded) > 3 * _NEARBY_HOLES), _SHORTEST_BREAK)
+    return np.unique(_without_holes(traded, bar, longest) % DAY)
 
 
 def _new_hours(
@@ -198,23 +203,21 @@ def _open(wall: Int[np.ndarray, " time"], core: Int[np.ndarray, " bar"], bar: in
     steps_into_first = steps[wall[1:] % DAY == first]
     if pauses.max() > bar and (steps_into_first > bar).sum() >= 0.75 * ((wall % DAY == first).sum() - 1):
         return first
-    after_weekends = wall[1:][steps > 1.5 * DAY]
-    if len(after_weekends) < max(1, np.ptp(wall) / DAY / 14):
+    weekends = np.flatnonzero(steps > 1.5 * DAY)
+    if len(weekends) < max(1, np.ptp(wall) / DAY / 14):
         return int(core[0])
-    in_week = after_weekends % WEEK
-    if (in_week == commonest(in_week)).sum() <= max(1, len(in_week) / 3):  # A thin market's first trade comes late.
-        return int(in_week[in_week >= np.median(in_week) - DAY / 4].min() % DAY)
-    return commonest(after_weekends % DAY)
+    # Days change after the weeks' last bars and by their first ones. In a thin market, both wander.
+    earliest = commonest(wall[weekends + 1] % DAY) - DAY // 2
+    opens, closes = ((times - earliest) % DAY for times in (wall[weekends + 1], wall[weekends] + bar))
+    between = min(np.sort(np.append(opens, closes))[len(weekends)], DAY // 2)
+    return int(opens[opens >= between].min() + earliest) % DAY
 
 
-def _trading_days(elapsed: Int[np.ndarray, " time"], offsets: Int[np.ndarray, " slot"]) -> Int[np.ndarray, " day"]:
-    """The days with more than a few stray prints, given times that are counted so that each day opens at midnight."""
-    days, counts = np.unique(elapsed // DAY, return_counts=True)
+def _trading_days(elapsed: Int[np.ndarray, " time"], length: int) -> Int[np.ndarray, " day"]:
+    """The days with more than a few stray prints. Times are counted so that days run from midnight to `length`."""
+    days, counts = np.unique(elapsed[elapsed % DAY <= length] // DAY, return_counts=True)
     # The data may begin and end in mid-session.
-    held = np.searchsorted(offsets, elapsed[-1] - days * DAY, "right") - np.searchsorted(
-        offsets, elapsed[0] - days * DAY
-    )
-    return days[(counts >= 0.2 * np.median(counts) * held / len(offsets)) & (held > 0)]
+    return days[(counts >= 0.2 * np.median(counts)) | (days == days[0]) | (days == days[-1])]
 
 
 def _weekdays(days: Int[np.ndarray, " day"], round_the_clock: bool) -> tuple[int, ...]:

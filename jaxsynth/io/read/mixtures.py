@@ -60,7 +60,7 @@ def _closed(
     own, offered = np.bincount(cells[places], minlength=size), np.bincount(cells[span], minlength=size)
     days = np.bincount(pd.unique(wall[span] // DAY * size + cells[span]) % size, minlength=size)
     share = own / np.maximum(offered, 1)
-    usual = min(np.average(share, weights=own), 0.99)
+    usual = min(np.average(share, weights=own), 0.9999)
     return (share < 0.2 * usual) & ((1 - usual) ** offered < 1e-3) & (days >= least_days)
 
 

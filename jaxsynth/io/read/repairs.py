@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxsynth.errors import DataError, listing
 from jaxsynth.io.read.hours import numbered
@@ -13,6 +13,7 @@ from jaxsynth.market.session import Session
 
 MOST_CELLS = 500_000_000
 """The limit on bars times symbols."""
+_NEARBY_DAYS = 5
 
 
 def drop_empty_prices(rows: pd.DataFrame, source: str, made: list[Repair]) -> pd.DataFrame:
@@ -150,24 +151,35 @@ def trim_half_days(market: MarketData, made: list[Repair]) -> MarketData:
     if len(dates) < 3 or size < 4 or not market.session.has_nights:
         return market
     coverage, listed = np.zeros((len(dates), size)), _listed(market).sum(1)
-    coverage[day, slots] = market.prices.notna().sum(axis=1) / listed
-    usual = coverage.mean(0)
+    coverage[day, slots] = market.prices.notna().to_numpy().sum(1) / listed
     # The close is the bar after which under a third of the usual symbols print.
-    close = np.cumsum(coverage - usual / 3, axis=1).argmax(1)
-    early = (close < 0.9 * (np.median(close) + 1) - 1) & (close > 0.2 * size)
-    # Trading that comes back for the last bars was halted.
-    last_bars = slice(-max(1, size // 20), None)
-    early &= coverage[:, last_bars].sum(1) < 2 / 3 * usual[last_bars].sum()
-    # In a thin market, a quiet afternoon is chance unless it lacks many prints.
-    prints_lacking = (usual.sum() - usual.cumsum()[close]) * np.median(listed)
-    early &= (np.median(usual) > 0.6) | (prints_lacking > 25)
+    close = np.cumsum(coverage - coverage.mean(0) / 3, axis=1).argmax(1)
+    early = (close < 0.9 * size - 1) & (close > 0.2 * size)
     early[-1] = False  # The data may simply end in mid-session.
+    for date in np.flatnonzero(early):
+        early[date] = _closed_early(coverage, date, close[date], listed[np.searchsorted(day, date)])
     if not early.any():
         return market
     stray = market.prices.notna().to_numpy() & (early[day] & (slots > close[day]))[:, None]
     detail = f"{listing(dates[early].astype('datetime64[D]'), 5)}; {stray.sum():,} later prints dropped"
     made.append(Repair("half days", int(early.sum()), detail))
     return blank(market, stray)
+
+
+def _closed_early(coverage: Float[np.ndarray, "day slot"], day: int, close: int, symbols: int) -> bool:
+    """Whether a day's silence after `close` is no halt, no chance in thin trading, and not how such days end.
+
+    `coverage` is the share of the symbols that print.
+    """
+    sides = coverage[max(day - _NEARBY_DAYS, 0) : day], coverage[day + 1 : day + 1 + _NEARBY_DAYS]
+    usual, own = np.min([side.mean(0) for side in sides if len(side)], axis=0), coverage[day]
+    last_bars = slice(-max(1, len(own) // 20), None)
+    if own[last_bars].sum() >= 2 / 3 * usual[last_bars].sum():
+        return False
+    activity = min(own[: close + 1].sum() / max(usual[: close + 1].sum(), 1e-9), 1)
+    chance, printed = np.minimum(activity * usual[close + 1 :], 0.99), own[close + 1 :]
+    # The log odds of a close: each silent bar speaks for it, and each later print against.
+    return bool(symbols * (-np.log1p(-chance) * (1 - printed) - 3 * printed).sum() > 10)
 
 
 def count_gaps(market: MarketData, made: list[Repair]) -> None:

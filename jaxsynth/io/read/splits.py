@@ -147,7 +147,7 @@ def _split(track: Track, bar: int) -> Verdict | None:
     calm = not track.agitation(bar) > (_AGITATED if exact else 2)
     that_day, later = track.trading(bar)
     # Some vendors adjust volumes alone; then the number of shares traded does not follow the ratio.
-    volume = later if later > 0 else that_day
+    volume = np.sqrt(that_day * later) if later > 0 else that_day
     follows = not abs(np.log(volume / ratio)) > abs(np.log(volume))
     volume_ratio = ratio if follows else 1.0
     if np.isnan(that_day):

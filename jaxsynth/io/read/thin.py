@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int
 from scipy import ndimage
 
 from jaxsynth.errors import listing
+from jaxsynth.io.read.hours import commonest
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import weekday
 
@@ -28,8 +29,9 @@ def fill_untraded_bars(market: MarketData, made: list[Repair]) -> MarketData:
     if market.volumes is None or not session.dated:
         return market
     days, slots = session.locate(market.times)
-    dates = np.unique(days) if session.intraday else np.arange(days[0], days[-1] + 1)
-    dates = dates[np.isin(weekday(dates), session.weekdays)]
+    # A thin market can pass whole days without a trade. The limit keeps a hole of years from filling the memory.
+    dates = np.unique(pd.unique(days)[:, None] + np.arange(7 if session.intraday else 31))
+    dates = dates[np.isin(weekday(dates), session.weekdays) & (dates <= days[-1])]
     rows = np.searchsorted(dates, days) * size + slots
     periods = np.arange(len(dates) * size) // (size if session.intraday else len(session.weekdays))
     seen, volumes = market.prices.notna().to_numpy(), market.volumes.to_numpy()
@@ -62,20 +64,29 @@ def _untraded(
     `periods` holds each bar's day or, for daily bars, its week.
     """
     untraded = np.zeros(len(periods), bool)
-    if not len(traded) or len(traded) > (1 - _LEAST_SHARE) * (traded[-1] - traded[0] + 1):
-        return untraded
     holes = np.flatnonzero(np.diff(traded) > 1)
     first, after = traded[holes] + 1, traded[holes + 1]
+    if size > 1 and len(holes):  # A hole that keeps coming back at the same time of day is a closure.
+        shapes = first % size * len(periods) + after - first
+        closure = shapes == commonest(shapes)
+        first, after = (edge[~closure] if closure.mean() > 0.5 else edge for edge in (first, after))
+
+    def habitual(first: Int[np.ndarray, " hole"], after: Int[np.ndarray, " hole"]) -> bool:
+        many = (after - first).sum() > _LEAST_SHARE * len(traded)
+        return many and 2 * len(np.unique(periods[first])) > len(pd.unique(periods[traded]))
+
+    if not habitual(first, after):
+        return untraded
     # A bar's chance of a trade is the share of bars that trade on nearby days, shaped by the time of day.
     by_slot = ndimage.uniform_filter1d(np.bincount(traded % size, minlength=size).astype(float), size // 13 + 1)
     listed = slice(periods[traded[0]], periods[traded[-1]] + 1)
     by_period = np.bincount(periods[traded], minlength=periods[-1] + 1) / np.bincount(periods)
-    by_period[listed] = ndimage.median_filter(by_period[listed], _NEARBY_PERIODS, mode="mirror")
-    by_period = np.maximum(by_period, len(traded) / (traded[-1] - traded[0] + 1) / 10)
+    least = by_period[by_period > 0].mean() / 4
+    by_period[listed] = np.maximum(ndimage.median_filter(by_period[listed], _NEARBY_PERIODS, mode="mirror"), least)
     chance = np.minimum(by_period[periods] * np.resize(by_slot / by_slot.mean(), len(periods)), 0.99)
     surprise = np.cumsum(-np.log1p(-chance))
-    short = surprise[after - 1] - surprise[first - 1] < np.log(_ODDS * len(holes))
-    if 2 * len(np.unique(periods[first[short]])) <= len(pd.unique(periods[traded])):
+    short = surprise[after - 1] - surprise[first - 1] < np.log(_ODDS * len(first))
+    if not habitual(first[short], after[short]):
         return untraded
     untraded[first[short]] = untraded[after[short]] = True
     return np.logical_xor.accumulate(untraded)

@@ -30,15 +30,18 @@ def laid_out_until(
         own = Session(DAY, tz=None if times.dt.tz is None else str(times.dt.tz))
         clocks = [own, replace(own, zone="UTC")]
     limit = max(MarketData(pd.DataFrame(), None, clock).as_times([until])[0] for clock in clocks)
-    nothing_left = DataError(
-        f"{source} has 0 bars that end by {until}: its first row is at {times.min()}. Give a later --until (until=)."
-    )
-    if not ((times < limit) & rows["price"].notna()).any():
-        raise nothing_left
+
+    def too_few(count: str) -> DataError:
+        first = f"its first row is at {times.min()}"
+        return DataError(f"{source} has {count} by {until}: {first}. Give a later --until (until=).")
+
+    begun = times[(times < limit) & rows["price"].notna()]
+    if not len(begun) or (not session and begun.min() == begun.max()):
+        raise too_few("only one timestamp" if len(begun) else "0 bars that end")
     market, unsplit = lay_out(rows[times < limit])
     if 0 < (ended := market.count_before(until)) < len(market):
         market, unsplit = lay_out(rows[times < market.session.ends(market.times)[ended - 1]])
     market = market[: market.count_before(until)]
     if not len(market):
-        raise nothing_left
+        raise too_few("0 bars that end")
     return market.select([symbol for symbol in market.symbols if market.prices[symbol].notna().any()]), unsplit
