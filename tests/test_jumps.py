@@ -85,6 +85,13 @@ def test_a_crash_on_the_newest_bar_is_kept_if_backed_and_else_refused(size, fall
         assert not got.repairs and not got.excluded and got.prices.iloc[-1, 0] == prices.iloc[-1, 0]
 
 
+def test_the_last_few_minutes_in_another_unit_are_set_aside():
+    prices, volumes = tables(**SIZES[1])
+    prices.iloc[-2:, 0] *= 100
+    got = rebuilt(prices, volumes)
+    assert kinds(got) == {"bad prints": 2} and got.prices.ffill().iloc[-1, 0] == prices.iloc[-3, 0]
+
+
 def test_an_ordinary_fall_on_the_newest_bar_needs_no_backing():
     prices = tables()[0]
     prices.iloc[-1, 0] *= 0.78
@@ -103,7 +110,7 @@ def test_splits_on_the_newest_bar_do_not_back_each_other_and_can_be_listed():
 
 @both_sizes
 @pytest.mark.parametrize("factor", [100, 0.01, 1000])
-@pytest.mark.parametrize("rows", [slice(50, None), slice(-3, None), slice(20, 45)], ids=["long", "last", "block"])
+@pytest.mark.parametrize("rows", [slice(50, None), slice(-4, None), slice(20, 45)], ids=["long", "last", "block"])
 def test_a_switch_of_unit_restates_prices_alone(size, factor, rows):
     (prices, volumes), want = tables(**size), tables(**size)[0]
     prices.iloc[rows, 0] /= factor

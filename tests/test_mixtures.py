@@ -117,3 +117,9 @@ def test_thin_trading_halts_and_holidays_are_not_different_hours(seed):
     got = js.read(walks(A=times, B=thin, C=halted, D=times[~times.day.isin([1, 15])]))
     assert got.prices["A"].count() == len(times)
     assert got.prices["B"].count() == len(thin)
+
+
+def test_one_symbol_s_thin_extended_hours_are_dropped_and_not_refused():
+    regular, early = stock("5min", end="2024-03-29"), between("2024-01-01", "2024-03-29", [("04:00", "09:00")])
+    extended = regular.union(early[np.random.default_rng(0).random(len(early)) < 0.3])
+    assert list(js.read(walks(A=regular, B=extended)).times) == list(regular)

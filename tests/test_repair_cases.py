@@ -46,6 +46,7 @@ def test_paths_follow_the_longer_day():
 def test_a_coin_s_crash_is_learned():
     market = read("coin_crash")
     assert not market.repairs and np.expm1(np.nanmin(to_bars(market).returns)) == pytest.approx(-0.345, abs=1e-3)
+    assert js.read(FOLDER / "coin_crash.csv", until="2023-03-13").prices.iloc[-1, 0] == 4239.29
 
 
 def test_thin_futures_follow_american_summer_time():

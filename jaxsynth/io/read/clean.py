@@ -58,7 +58,7 @@ def clean(
 
     # Every step groups by symbol, which is several times faster with codes than with text.
     codes, symbols = pd.factorize(rows["symbol"])
-    rows = rows.assign(symbol=pd.Categorical.from_codes(codes, symbols))
+    rows = rows.assign(symbol=pd.Categorical.from_codes(codes, list(symbols)))
     market, unsplit = lay_out(rows) if until is None else laid_out_until(lay_out, rows, until, session, source)
     made = list(market.repairs)
     listed = listed_splits(market, splits, ignore_later=until is not None)

@@ -59,8 +59,8 @@ class Track:
     days: Int[np.ndarray, " bar"]
     slots: Int[np.ndarray, " bar"]
 
-    def without(self, bars: int | Bool[np.ndarray, " bar"]) -> Self:
-        if not isinstance(bars, int) and not bars.any():
+    def without(self, bars: slice | Bool[np.ndarray, " bar"]) -> Self:
+        if not len(self.rows[bars]):
             return self
         rows, logs, volumes, days, slots = (
             np.delete(values, bars) for values in (self.rows, self.logs, self.volumes, self.days, self.slots)

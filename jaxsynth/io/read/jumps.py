@@ -39,13 +39,14 @@ def repair_jumps(
         track = track.without(prints.reverting_prints(track))
         if splits != "none":
             can_split = track.symbol not in unsplit and not round_the_clock(market.session)
-            track = track.without(0) if prints.first_is_bad(track) else track
-            newest = len(track.rows) - 1 if track.days[-1] >= last_day - _STILL_TRADING_DAYS else None
+            track = track.without(slice(1)) if prints.first_is_bad(track) else track
+            newest = prints.unconfirmed(track) if track.days[-1] >= last_day - _STILL_TRADING_DAYS else None
             for bar in np.flatnonzero(np.abs(track.moves[:newest]) > LARGE_MOVE).tolist():
                 if verdict := judge(track, bar, can_split and splits == "auto"):
                     found[verdict.kind].append(verdict.split)
-            in_question = newest and (market.times[track.rows[-1]], track.symbol) not in settled
-            track = track.without(-1) if in_question and prints.newest_is_bad(track, can_split, continues) else track
+            is_settled = newest and (market.times[track.rows[newest]], track.symbol) in settled
+            if newest and not is_settled and prints.newest_is_bad(track, newest, can_split, continues):
+                track = track.without(slice(newest, None))
         bad[track.rows, track.column] = False
     if bad.any():
         cases = (f"{market.symbols[column]} at {market.times[row]}" for row, column in np.argwhere(bad))

@@ -82,8 +82,16 @@ def _mismatch(table: _Timetable) -> Mismatch | None:
     return Mismatch(shorter_day, DAY, True) if shorter_day else None
 
 
-def mismatch(rows: pd.DataFrame) -> Mismatch | None:
-    return _mismatch(_timetable(rows))
+def mismatch(rows: pd.DataFrame, table: _Timetable | None = None) -> Mismatch | None:
+    """Rows outside the regular session do not count, as they will be dropped: one symbol's thin evenings, say."""
+    table = table or _timetable(rows)
+    if not (found := _mismatch(table)):
+        return None
+    try:
+        regular = rows[(learn_session(table.times).locate(table.times)[1] >= 0)[table.of_rows]]
+    except DataError:
+        return found
+    return found if regular["symbol"].nunique() < rows["symbol"].nunique() or _mismatch(_timetable(regular)) else None
 
 
 def on_shared_days(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
@@ -94,7 +102,7 @@ def on_shared_days(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
     if rows["symbol"].nunique() == 1:
         return rows
     table = _timetable(rows)
-    if found := _mismatch(table):
+    if found := mismatch(rows, table):
         raise DataError(_refusal(rows, table, found))
     weekdays = weekday(table.wall // DAY)
     groups: dict[bytes, list[str]] = {}

@@ -156,7 +156,7 @@ def trim_half_days(market: MarketData, made: list[Repair]) -> MarketData:
     close = np.cumsum(coverage - coverage.mean(0) / 3, axis=1).argmax(1)
     early = (close < 0.9 * size - 1) & (close > 0.2 * size)
     early[-1] = False  # The data may simply end in mid-session.
-    for date in np.flatnonzero(early):
+    for date in np.flatnonzero(early).tolist():
         early[date] = _closed_early(coverage, date, close[date], listed[np.searchsorted(day, date)])
     if not early.any():
         return market

@@ -143,9 +143,9 @@ def _split(track: Track, bar: int) -> Verdict | None:
         return None
     miss, spread = abs(_own_move(track, bar) + np.log(ratio)), _spread(track, bar)
     exact = miss < (3 * spread if deep else min(spread, 0.025))
-    # An inexact ratio leaves less room for other signs of a crash.
-    calm = not track.agitation(bar) > (_AGITATED if exact else 2)
     that_day, later = track.trading(bar)
+    # An inexact ratio with no volumes to speak for it leaves less room for signs of a crash.
+    calm = not track.agitation(bar) > (_AGITATED if exact or that_day > 0 else 2)
     # Some vendors adjust volumes alone; then the number of shares traded does not follow the ratio.
     volume = np.sqrt(that_day * later) if later > 0 else that_day
     follows = not abs(np.log(volume / ratio)) > abs(np.log(volume))
@@ -153,8 +153,8 @@ def _split(track: Track, bar: int) -> Verdict | None:
     if np.isnan(that_day):
         possible, certain = deep or (calm and (exact or ratio != 1.5)), calm and exact and ratio != 1.5
     elif that_day > max(SURGE, 2.5 * np.fmin(volume_ratio, 1.5 * later)):
-        # A split can fall on a busy day, but only a split leaves volume at just its ratio.
-        possible, certain = deep and exact and calm and abs(np.log(later / ratio)) < 0.2, False
+        # A split can fall on a busy day, but only a split leaves volume near its ratio.
+        possible, certain = deep and exact and calm and abs(np.log(later / ratio)) < 0.4, False
     else:
         stays_busy = that_day > SURGE and np.fmin(that_day, later) > 1.75 * ratio
         possible, certain = calm or ratio != 1.5, calm and not stays_busy and (exact or (follows and ratio != 1.5))
