@@ -5,14 +5,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
+from functools import cache, wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Int, PyTree
-from numpy._core._multiarray_umath import __cpu_features__
 
 from jaxsynth.errors import JaxsynthError
 
@@ -117,10 +117,17 @@ def is_hopper(device: jax.Device) -> bool:
     return device.platform == "gpu" and str(getattr(device, "compute_capability", "")).startswith("9.")
 
 
+@cache
+def _cpu_multiplies_bfloat16() -> bool:
+    """Only Linux says so. Elsewhere a CPU stays with float32."""
+    report = Path("/proc/cpuinfo")
+    return report.exists() and "avx512_bf16" in report.read_text().split()
+
+
 def fast_operands(device: jax.Device) -> tuple[str, ...]:
     """The 16-bit types that this device multiplies faster than float32, most precise first."""
     if device.platform == "cpu":
-        return ("bfloat16",) if __cpu_features__.get("AVX512BF16") else ()
+        return ("bfloat16",) if _cpu_multiplies_bfloat16() else ()
     return ("float16", "bfloat16") if device.platform == "gpu" else ("bfloat16",)
 
 
