@@ -35,6 +35,14 @@ def _output(what: str) -> Any:
     return typer.Option("--output", "-o", help=what)
 
 
+def _destination(output: Path, overwrite: bool, *inputs: object) -> Path:
+    """Refuse an output that cannot be written, or that would replace one of these inputs."""
+    from jaxsynth.io.inputs import check_spares
+
+    check_spares(output, *inputs)
+    return check_writable(output, overwrite)
+
+
 def _periods(market: "Market", model: "Model") -> tuple["Market", "Market"]:
     """The model's training period, and what follows it."""
     first, last = model.training_range
@@ -116,7 +124,7 @@ def fit(
     overwrite: Overwrite = False,
 ) -> None:
     """Learn a model of DATA. While it trains, it keeps a checkpoint beside the output."""
-    output = check_writable(output, overwrite)
+    output = _destination(output, overwrite, data, content)
     options: dict[str, Any] = arguments.model_options(option or []) | ({} if steps is None else {"steps": steps})
     market = reader(data, until=until)
     from jaxsynth.engine.train import checkpoints
@@ -156,7 +164,7 @@ def guide(
     overwrite: Overwrite = False,
 ) -> None:
     """Steer DIFFUSION with the critic of GAN. Only the diffusion's training period of DATA is used."""
-    output = check_writable(output, overwrite)
+    output = _destination(output, overwrite, diffusion, gan, data)
     plain = js.load(diffusion)
     train = _periods(reader(data, session=plain.session), plain)[0]
     guided = plain.guided(js.load(gan), train=train, weight=weight, mode=mode, tune=tune, seed=seed)  # type: ignore[arg-type]
@@ -201,6 +209,9 @@ def sample(
 ) -> None:
     """Generate paths from MODEL and write them, in bounded memory."""
     cluster.join(coordinator, processes, process_id)
+    from jaxsynth.io.inputs import check_spares
+
+    check_spares(output, model, history)
     loaded = js.load(model)
     options: dict[str, Any] = {
         "days": days,
@@ -239,7 +250,7 @@ def evaluate(
     """Score MODEL beside GARCH and the bootstrap. DATA is split where the model's training ended."""
     from jaxsynth.evaluation.scorecard import check_format
 
-    check_format(check_writable(output, overwrite))
+    check_format(_destination(output, overwrite, model, data, *(beside or [])))
     models = [js.load(path) for path in [model, *(beside or [])]]
     train, test = _periods(reader(data, session=models[0].session), models[0])
     first, last = models[0].training_range

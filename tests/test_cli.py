@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import sys
 
 import numpy as np
@@ -106,6 +108,47 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, line, mess
     error = run(line, fails=True)
     assert message in error and "\n" not in error
     assert sorted(file.name for file in tmp_path.iterdir()) == ["data.csv", "gbm.model"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit data.csv -o data.csv",
+        "fit data.csv -o folder/../data.csv",
+        "fit data.csv -o ~/data.csv",
+        "fit soft.csv -o data.csv",
+        "fit data.csv -o soft.csv",
+        "fit data.csv -o hard.csv",
+        "fit folder -o folder/KO.csv",
+        "fit fol*/*.csv -o folder/KO.csv",
+        "fit data.csv --model style-transfer --content folder -o folder/KO.csv",
+        "guide gbm.model model.json data.csv -o gbm.model",
+        "guide gbm.model model.json data.csv -o model.json",
+        "guide gbm.model model.json data.csv -o data.csv",
+        "sample gbm.model --paths 1 --steps 1 --history soft.csv -o data.csv",
+        "sample gbm.model --paths 1 --steps 1 --history . -o data.csv",
+        "sample gbm.model --paths 1 --steps 1 --history parts.csv/part-0000000000.csv -o parts.csv",
+        "sample model.csv --paths 1 --steps 1 -o model.csv",
+        "evaluate model.json data.csv -o model.json",
+        "evaluate gbm.model data.csv --beside model.json -o model.json",
+    ],
+)
+def test_no_command_replaces_its_input(run, tmp_path, monkeypatch, line):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    copies = {"data.csv": ("folder/KO.csv", "parts.csv/part-0000000000.csv"), "gbm.model": ("model.json", "model.csv")}
+    for original, name in ((original, name) for original, names in copies.items() for name in names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(original, name)
+    os.symlink("data.csv", "soft.csv")
+    os.link("data.csv", "hard.csv")
+    before = {file: file.stat().st_ino for file in tmp_path.rglob("*")}
+    assert "would replace the input" in run(f"{line} --overwrite", fails=True)
+    assert {file: file.stat().st_ino for file in tmp_path.rglob("*")} == before
+
+
+def test_a_model_beside_its_data_can_be_replaced(run):
+    run("fit . -o gbm.model --model bootstrap --overwrite")
+    assert js.load("gbm.model").name == "bootstrap"
 
 
 @pytest.mark.slow

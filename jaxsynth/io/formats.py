@@ -1,6 +1,8 @@
 """Paths in other programs' formats: a long table in Arrow, Parquet or CSV, and dense arrays in Zarr."""
 
 import itertools
+import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +12,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from jaxsynth.market.paths import COLUMNS, PathData
+from jaxsynth.market.paths import COLUMNS, FIELDS, PathData
+
+_ALONG_PATHS = (*FIELDS, "start_prices", "path", "origin_index")
+ZARR_ARRAYS = (*_ALONG_PATHS, "symbol", "time", "timestamp")
+"""All that a store can hold."""
 
 _ROWS_AT_ONCE = 1_000_000
 _ZARR_CHUNK_VALUES = 4_000_000
@@ -70,6 +76,30 @@ def write_table(chunks: Iterable[PathData], file: Path, csv: bool) -> None:
             writer.write_table(table)
 
 
+def is_paths_table(file: Path) -> bool:
+    """Whether a Parquet or CSV file starts with the long table's columns."""
+    try:
+        if file.suffix == ".csv":
+            with file.open(encoding="utf-8") as text:
+                names = text.readline(1000).strip().replace('"', "").split(",")
+        else:
+            names = pyarrow.parquet.read_schema(file).names
+    except (OSError, ValueError):
+        return False
+    return names[:4] == ["path", "timestamp", "symbol", "close"]
+
+
+def has_rows(file: Path, rows: int) -> bool:
+    """Whether a Parquet or CSV file is there with all its rows. A symbol may add lines of its own to a CSV file."""
+    try:
+        if file.suffix != ".csv":
+            return pyarrow.parquet.read_metadata(file).num_rows == rows
+        with file.open("rb") as text:
+            return sum(block.count(b"\n") for block in iter(lambda: text.read(1 << 20), b"")) > rows
+    except (FileNotFoundError, pa.ArrowInvalid):
+        return False
+
+
 def _dense(paths: PathData) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """The arrays that have a path axis, with the names of their axes."""
     arrays = {name: (("path", "time", "symbol"), x) for name, x in paths.by_field().items()}
@@ -104,6 +134,31 @@ def create_zarr(store: Path, example: PathData, total: int) -> None:
             attributes={"_ARRAY_DIMENSIONS": axes},
         )
     zarr.consolidate_metadata(store)
+
+
+def is_paths_store(store: Path) -> bool:
+    """Whether a store has the arrays that `create_zarr` makes, stored as it stores them."""
+    try:
+        arrays = [json.loads((store / name / ".zarray").read_text()) for name in ("prices", "start_prices", "path")]
+        axes = json.loads((store / "prices" / ".zattrs").read_text())["_ARRAY_DIMENSIONS"]
+        return axes == ["path", "time", "symbol"] and all(array["compressor"] is None for array in arrays)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def paths_in_store(store: Path) -> int:
+    """How many paths, from the first, have all their chunks on disk. Zarr would read a missing chunk as zeros."""
+
+    def stored(name: str, array: dict) -> int:
+        size = math.prod(array["chunks"]) * np.dtype(array["dtype"]).itemsize
+        files = (store / name / (str(index) + ".0" * (len(array["chunks"]) - 1)) for index in itertools.count())
+        whole = itertools.takewhile(lambda file: file.exists() and file.stat().st_size == size, files)
+        return len(list(whole)) * array["chunks"][0]
+
+    if not is_paths_store(store) or not (store / ".zmetadata").exists():
+        return 0
+    described = json.loads((store / ".zmetadata").read_text())["metadata"]
+    return min(stored(name, array) for name in _ALONG_PATHS if (array := described.get(f"{name}/.zarray")))
 
 
 def write_zarr(store: Path, paths: PathData, first: int) -> None:

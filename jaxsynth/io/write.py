@@ -1,18 +1,22 @@
 """Writing paths in parts, so that a killed job resumes and an unfinished output never looks complete.
 
-Work goes on in a folder named after the output, with `.partial` added. The output takes its own name
-only when every part is there.
+Work goes on in a folder named after the output, with `.partial` added. One job at a time holds the output's lock. The
+output takes its own name only when every part has been counted.
 """
 
 import json
+import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from jaxsynth.errors import JaxsynthError
-from jaxsynth.files import PathLike, atomic, check_same_job, check_writable
-from jaxsynth.io import formats
+from jaxsynth.files import PathLike, atomic, check_same_job, check_writable, lock_beside, locked, remove_own
+from jaxsynth.io import formats, ownership
+from jaxsynth.io.inputs import check_spares
 from jaxsynth.market.paths import PathData
 
 PART_ROWS = 1 << 27
@@ -21,28 +25,102 @@ PART_ROWS = 1 << 27
 _BYTES_A_ROW = {".parquet": 9, ".csv": 50, ".zarr": 12}
 
 
+@dataclass(frozen=True)
+class _Work:
+    """The work folder of one job. A part is a range of the paths."""
+
+    folder: Path
+    ending: str
+    total: int
+    part_paths: int
+    rows_per_path: int
+
+    @property
+    def parts(self) -> list[range]:
+        return [range(self.total)[first : first + self.part_paths] for first in range(0, self.total, self.part_paths)]
+
+    @property
+    def finished(self) -> Path:
+        return self.folder / "parts"
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "store"
+
+    @property
+    def result(self) -> Path:
+        if self.ending == ".zarr":
+            return self.store
+        return self.file(range(self.total)) if self.total <= self.part_paths else self.finished
+
+    def file(self, part: range) -> Path:
+        """For Zarr it is empty, and says that the part is in the store."""
+        return self.finished / f"part-{part.start:010d}{self.ending}"
+
+    def open(self, identity: dict[str, Any], overwrite: bool, resume: bool) -> None:
+        identity = {**identity, "number of paths": self.total, "part size": self.part_paths}
+        record = self.folder / ownership.RECORD
+        if os.path.lexists(self.folder):
+            ownership.check_own_work(self.folder)
+        if record.exists() and resume:
+            check_same_job(json.loads(record.read_text()), identity, self.folder)
+        elif record.exists() and not overwrite:
+            raise FileExistsError(
+                f"{self.folder} holds an unfinished job. Continue it with --resume, or restart with --overwrite."
+            )
+        else:
+            self.remove()
+            self.folder.mkdir()
+            with atomic(record, False, shared=False) as scratch:
+                scratch.write_text(json.dumps(identity))
+        self.finished.mkdir(exist_ok=True)
+
+    def whole_parts(self) -> set[range]:
+        """Those that are on disk with all their paths."""
+        if self.ending == ".zarr":  # Parts share chunks, so none after a missing one can be trusted.
+            stored = formats.paths_in_store(self.store)
+            return set(takewhile(lambda part: self.file(part).exists() and part.stop <= stored, self.parts))
+        return {part for part in self.parts if formats.has_rows(self.file(part), len(part) * self.rows_per_path)}
+
+    def keep_only(self, parts: set[range]) -> None:
+        """Clear away damaged parts, and what a kill left of one."""
+        for entry in set(self.finished.iterdir()) - set(map(self.file, parts)):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+    def write(self, part: range, chunks: Iterable[PathData]) -> None:
+        with atomic(self.file(part), False, shared=False) as scratch:
+            if self.ending != ".zarr":
+                formats.write_table(chunks, scratch, self.ending == ".csv")
+                return
+            first = part.start
+            for paths in chunks:
+                if first == 0:
+                    formats.create_zarr(self.store, paths, self.total)
+                formats.write_zarr(self.store, paths, first)
+                first += len(paths)
+            if first != part.stop:
+                raise JaxsynthError(f"A part of {self.store} got {first - part.start:,} of its {len(part):,} paths.")
+            scratch.touch()
+
+    def remove(self) -> None:
+        """The record goes last, so that what a kill leaves is still known for a work folder."""
+        remove_own(self.folder, ownership.WORK_FILES, last=ownership.RECORD)
+
+
 def _check_destination(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in _BYTES_A_ROW:
         raise JaxsynthError(f"Cannot tell the format of {path}. End the name in .parquet, .csv or .zarr.")
-    # Only a folder that this module could have written is ever replaced.
-    ours = path.is_dir() and ((path / ".zgroup").exists() or all(f.name.startswith("part-") for f in path.iterdir()))
-    check_writable(path, overwrite, folder=ours)
+    if path.is_dir():
+        ownership.check_own_output(path)
+    check_writable(path, overwrite, folder=True)
 
 
-def _open_job(work: Path, identity: dict[str, Any], overwrite: bool, resume: bool) -> None:
-    record = work / "job.json"
-    if record.exists() and resume:
-        check_same_job(json.loads(record.read_text()), identity, work)
-        return
-    if record.exists() and overwrite:
-        shutil.rmtree(work)
-    elif work.exists() and (work.is_file() or any(not f.name.startswith(".job.json.") for f in work.iterdir())):
-        raise FileExistsError(
-            f"{work} holds an unfinished job. Continue it with --resume, or restart with --overwrite."
+def _check_disk(path: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(path.parent).free):
+        raise JaxsynthError(
+            f"{path} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of disk is free. "
+            "Write fewer paths, or reduce them on the device with Model.map."
         )
-    work.mkdir(exist_ok=True)
-    with atomic(record, False) as scratch:
-        scratch.write_text(json.dumps(identity))
 
 
 def write(
@@ -54,53 +132,39 @@ def write(
     overwrite: bool = False,
     resume: bool = False,
     part: int | None = None,
+    inputs: Sequence[object] = (),
 ) -> Path:
     """Write `total` paths, of which `chunks` makes any range, `part` paths to a part.
 
-    `identity` is what a resumed job must share with the one before.
+    `identity` is what a resumed job must share with the one before. The files of `inputs` are never replaced.
     """
-    path = Path(path).expanduser()
-    _check_destination(path, overwrite)
-    ending, unit = path.suffix.lower(), formats.zarr_chunk_paths(rows_per_path)
+    path, unit = Path(path).expanduser(), formats.zarr_chunk_paths(rows_per_path)
     part = part or max(PART_ROWS // rows_per_path // unit, 1) * unit
-    work = path.with_name(path.name + ".partial")
-    finished, store = work / "parts", work / "store"
-    _open_job(work, {**identity, "number of paths": total, "part size": part}, overwrite, resume)
-    try:
-        finished.mkdir(exist_ok=True)
-        for leftover in finished.glob(".*"):  # What a kill left of a part.
-            shutil.rmtree(leftover)
-        done = {int(file.stem.removeprefix("part-")) for file in finished.iterdir()}
-        needed = (total - len(done) * part) * rows_per_path * _BYTES_A_ROW[ending]
-        if needed > (free := shutil.disk_usage(work).free):
-            raise JaxsynthError(
-                f"{path} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of disk is free. "
-                "Write fewer paths, or reduce them on the device with Model.map."
-            )
-        for first in (first for first in range(0, total, part) if first not in done):
-            paths = chunks(range(first, min(first + part, total)))
-            with atomic(finished / f"part-{first:010d}{ending}", False) as scratch:
-                if ending == ".zarr":
-                    _fill(store, paths, first, total)
-                    scratch.touch()
-                else:
-                    formats.write_table(paths, scratch, ending == ".csv")
-    except BaseException:
-        if not any(finished.glob("part-*")):
-            shutil.rmtree(work)
-        raise
-    result = store if ending == ".zarr" else next(finished.iterdir()) if total <= part else finished
+    work = _Work(path.parent / f"{path.name}.partial", path.suffix.lower(), total, part, rows_per_path)
+    for replaced in (path, work.folder):
+        check_spares(replaced, *inputs)
     _check_destination(path, overwrite)
-    if path.is_dir() or (path.exists() and result.is_dir()):
-        path.rename(work / "replaced")
-    result.replace(path)
-    shutil.rmtree(work)
+    with locked(lock_beside(path), path):
+        _check_destination(path, overwrite)  # Another job may have finished it since.
+        work.open(identity, overwrite, resume)
+        try:
+            done = work.whole_parts() if any(work.finished.iterdir()) else set()
+            work.keep_only(done)
+            _check_disk(path, (total - sum(map(len, done))) * rows_per_path * _BYTES_A_ROW[work.ending])
+            for rows in (rows for rows in work.parts if rows not in done):
+                work.write(rows, chunks(rows))
+        except BaseException:
+            if not any(work.finished.glob("part-*")):
+                work.remove()
+            raise
+        if (found := sum(map(len, work.whole_parts()))) < total:
+            raise JaxsynthError(
+                f"{work.folder} holds only {found:,} of {total:,} paths, because something changed it during the job. "
+                "Add --resume (resume=True) to make the rest."
+            )
+        _check_destination(path, overwrite)
+        if path.is_dir() or (os.path.lexists(path) and work.result.is_dir()):
+            path.rename(work.folder / "replaced")
+        work.result.replace(path)
+        work.remove()
     return path
-
-
-def _fill(store: Path, chunks: Iterable[PathData], first: int, total: int) -> None:
-    for paths in chunks:
-        if first == 0:
-            formats.create_zarr(store, paths, total)
-        formats.write_zarr(store, paths, first)
-        first += len(paths)

@@ -2,6 +2,7 @@
 
 import pathlib
 from collections.abc import Iterator
+from functools import partial
 
 import jax
 import numpy as np
@@ -54,15 +55,17 @@ class Stream:
 
 
 def write_paths(
-    job: Job, path: PathLike, precision: str, overwrite: bool, resume: bool, part: int | None
+    job: Job, path: PathLike, precision: str, overwrite: bool, resume: bool, part: int | None, history: object = None
 ) -> pathlib.Path:
-    """See `Model.write`."""
+    """See `Model.write`. Neither the file of the `history` nor that of the training data is ever replaced."""
     from jaxsynth.io.write import write  # It imports Arrow.
 
     request, stream = job.request, Stream(job, None)
     first_times = request.labels(np.arange(0, request.total, request.count), range(1), ["times"])["times"]
     identity = {
         "model": digest(jax.tree.leaves(job.fitted.weights)),
+        "model's options": job.fitted.method.options(),
+        "list of symbols": job.fitted.symbols,
         "history": digest(jax.tree.leaves(request.origins._replace(last=first_times))),
         "length": request.steps,
         "seed": request.seed,
@@ -73,6 +76,5 @@ def write_paths(
     }
     size, values = None if part is None else whole_number("part", part), request.steps * len(job.fitted.symbols)
     with job.progress("Writing paths") as done:
-        return write(
-            lambda rows: stream.chunks(rows, done), request.total, values, path, identity, overwrite, resume, size
-        )
+        chunks, inputs = partial(stream.chunks, done=done), (history, job.fitted.history)
+        return write(chunks, request.total, values, path, identity, overwrite, resume, size, inputs)

@@ -1,6 +1,8 @@
 """Training checkpoints, through Orbax."""
 
-import shutil
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,22 @@ import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from jaxsynth.errors import ModelFileError
-from jaxsynth.files import PathLike, check_same_job
+from jaxsynth.errors import JaxsynthError, ModelFileError
+from jaxsynth.files import PathLike, check_same_job, locked, remove_own, strangers
 
-_MARK = "jaxsynth-checkpoint"
+_MARK, _LOCK = "jaxsynth-checkpoint", ".jaxsynth-lock"
+_STEP = r"\d+(\.orbax-checkpoint-tmp[^/]*)?"
+_OWN_FILES = re.compile(rf"{_MARK}|{_STEP}(/(_CHECKPOINT_METADATA|commit_success|arrays|record)([./].*)?)?")
+"""The mark, and a folder for each step that holds Orbax's files."""
+
+
+def _check_folder(folder: Path) -> None:
+    """Orbax deletes old steps whole, and takes any folder with a number for its name to be one."""
+    if folder.is_file() or not ((folder / _MARK).exists() or {entry.name for entry in folder.glob("*")} <= {_LOCK}):
+        raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
+    for entry in strangers(folder, _OWN_FILES):
+        if re.fullmatch(_STEP, entry.relative_to(folder).parts[0]):
+            raise FileExistsError(f"{entry} is no part of a checkpoint, and training would delete it. Move it.")
 
 
 class Checkpoints:
@@ -19,12 +33,7 @@ class Checkpoints:
 
     def __init__(self, folder: PathLike, identity: dict[str, Any], resume: bool) -> None:
         self.folder, self.identity = Path(folder).expanduser().absolute(), identity
-        if (
-            self.folder.exists()
-            and not (self.folder / _MARK).exists()
-            and (self.folder.is_file() or any(self.folder.iterdir()))
-        ):
-            raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
+        _check_folder(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / _MARK).touch()
         options = ocp.CheckpointManagerOptions(
@@ -38,6 +47,7 @@ class Checkpoints:
 
     def save(self, step: int, arrays: PyTree, record: dict[str, Any]) -> None:
         if step != self.manager.latest_step():
+            _check_folder(self.folder)
             items = {
                 "arrays": ocp.args.StandardSave(jax.device_get(jax.tree.leaves(arrays))),
                 "record": ocp.args.JsonSave({**record, "identity": self.identity}),
@@ -62,6 +72,20 @@ class Checkpoints:
             raise ModelFileError(f"The checkpoint in {self.folder} is damaged. Delete it to start again.") from None
 
 
+@contextmanager
+def opened(folder: PathLike, identity: dict[str, Any], resume: bool) -> Iterator[Checkpoints]:
+    """The checkpoints in a folder, which no other fit may use meanwhile."""
+    folder = Path(folder).expanduser()
+    _check_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / _LOCK, folder):
+        yield Checkpoints(folder, identity, resume)
+
+
 def remove(folder: Path) -> None:
+    """Delete a finished run's checkpoint, unless another fit has taken it up. Other files in the folder stay."""
     if (folder / _MARK).exists():
-        shutil.rmtree(folder)
+        with suppress(JaxsynthError), locked(folder / _LOCK, folder):
+            remove_own(folder, _OWN_FILES, last=_MARK)
+        with suppress(OSError):  # It is not empty.
+            folder.rmdir()
