@@ -63,7 +63,7 @@ def locked(file: Path, guarded: Path, wait: float = 0.0) -> Iterator[None]:
     try:
         yield
     finally:
-        # Deleting it first is safe, since filelock takes no lock on a deleted file. On Windows, `release` deletes it.
+        # Deleting it first is safe: filelock takes no lock on a deleted file. On Windows, only `release` can delete it.
         with suppress(OSError):
             file.unlink()
         lock.release()

@@ -34,6 +34,16 @@ def test_help_loads_no_heavy_library():
     assert finished(python("-c", code)).strip() == "[]"
 
 
+@pytest.mark.parametrize("command", ["demo", "inspect", "fit", "guide", "sample", "evaluate"])
+def test_each_command_has_help(run, command):
+    assert "--help" in run(f"{command} --help")
+
+
+def test_a_missing_option_is_a_usage_error(run, capsys):
+    assert run("fit data.csv", fails=True) == 2
+    assert "Missing option '--output'" in capsys.readouterr().err
+
+
 def test_inspect_fit_sample_evaluate(run, market, tmp_path):
     assert "130 3-minute bars a day" in run("inspect data.csv")
     run("fit data.csv -o a.model --model bootstrap --until 2024-01-22 --option length=25")
@@ -128,6 +138,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, line, mess
         "sample gbm.model --paths 1 --steps 1 --history soft.csv -o data.csv",
         "sample gbm.model --paths 1 --steps 1 --history . -o data.csv",
         "sample gbm.model --paths 1 --steps 1 --history parts.csv/part-0000000000.csv -o parts.csv",
+        "sample gbm.model --paths 1 --steps 1 --history KO_message_1.csv -o KO_orderbook_1.csv",
         "sample model.csv --paths 1 --steps 1 -o model.csv",
         "evaluate model.json data.csv -o model.json",
         "evaluate gbm.model data.csv --beside model.json -o model.json",
@@ -135,7 +146,8 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, line, mess
 )
 def test_no_command_replaces_its_input(run, tmp_path, monkeypatch, line):
     monkeypatch.setenv("HOME", str(tmp_path))
-    copies = {"data.csv": ("folder/KO.csv", "parts.csv/part-0000000000.csv"), "gbm.model": ("model.json", "model.csv")}
+    tables = "folder/KO.csv", "parts.csv/part-0000000000.csv", "KO_message_1.csv", "KO_orderbook_1.csv"
+    copies = {"data.csv": tables, "gbm.model": ("model.json", "model.csv")}
     for original, name in ((original, name) for original, names in copies.items() for name in names):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(original, name)

@@ -38,7 +38,9 @@ def test_the_long_table(tmp_path):
 def test_zarr_opens_as_to_xarray(tmp_path):
     model = fitted("gbm")
     model.write(tmp_path / "a.zarr", 5, steps=20, part=2, progress=False)
-    xarray.testing.assert_equal(xarray.open_zarr(tmp_path / "a.zarr"), model.sample(5, steps=20).to_xarray())
+    pair = xarray.open_zarr(tmp_path / "a.zarr"), model.sample(5, steps=20).to_xarray()
+    # To pandas 2, the same times in two units are not equal.
+    xarray.testing.assert_equal(*(x.assign_coords(time=x.indexes["time"].as_unit("ns")) for x in pair))
 
 
 def test_several_origins_keep_their_own_times(tmp_path, market):

@@ -231,6 +231,16 @@ def test_python_never_replaces_the_data_of_a_call(tmp_path, market):
     assert contents(tmp_path) == before
 
 
+def test_paths_written_beside_the_training_data_can_be_written_again(tmp_path, market):
+    long_table(market).to_parquet(tmp_path / "data.parquet")
+    model = js.fit(tmp_path, "gbm")
+    for paths in (1, 2):
+        output = model.write(tmp_path / "a.csv", paths, steps=1, overwrite=True, progress=False)
+    assert len(written_prices(output)) == 2 * 4
+    with pytest.raises(js.JaxsynthError, match="would replace the input"):
+        model.write(tmp_path / "data.parquet", 1, steps=1, overwrite=True)
+
+
 def test_a_model_with_other_options_does_not_resume_a_job(tmp_path, market, monkeypatch):
     first, second = (js.fit(market, "bootstrap", length=length) for length in (10, 20))
     with monkeypatch.context() as patch, pytest.raises(js.JaxsynthError, match="only 0 of 2"):

@@ -48,6 +48,11 @@ class _Work:
         return self.folder / "store"
 
     @property
+    def replaced(self) -> Path:
+        """Where an older output goes, since a folder cannot be replaced in one step."""
+        return self.folder / "replaced"
+
+    @property
     def result(self) -> Path:
         if self.ending == ".zarr":
             return self.store
@@ -83,9 +88,12 @@ class _Work:
         return {part for part in self.parts if formats.has_rows(self.file(part), len(part) * self.rows_per_path)}
 
     def keep_only(self, parts: set[range]) -> None:
-        """Clear away damaged parts, and what a kill left of one."""
-        for entry in set(self.finished.iterdir()) - set(map(self.file, parts)):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        """Clear away damaged parts, and what a kill left of a part or of the older output."""
+        for entry in {*self.finished.iterdir(), self.replaced} - set(map(self.file, parts)):
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink(missing_ok=True)
 
     def write(self, part: range, chunks: Iterable[PathData]) -> None:
         with atomic(self.file(part), False, shared=False) as scratch:
@@ -164,7 +172,7 @@ def write(
             )
         _check_destination(path, overwrite)
         if path.is_dir() or (os.path.lexists(path) and work.result.is_dir()):
-            path.rename(work.folder / "replaced")
+            path.rename(work.replaced)
         work.result.replace(path)
         work.remove()
     return path

@@ -14,9 +14,9 @@ from jaxsynth.errors import JaxsynthError, ModelFileError
 from jaxsynth.files import PathLike, check_same_job, locked, remove_own, strangers
 
 _MARK, _LOCK = "jaxsynth-checkpoint", ".jaxsynth-lock"
-_STEP = r"\d+(\.orbax-checkpoint-tmp[^/]*)?"
-_OWN_FILES = re.compile(rf"{_MARK}|{_STEP}(/(_CHECKPOINT_METADATA|commit_success|arrays|record)([./].*)?)?")
-"""The mark, and a folder for each step that holds Orbax's files."""
+_ITEM = r"(arrays|record|metrics|descriptor|commit_success|_[A-Z_]+)([./].*)?"
+_OWN_FILES = re.compile(rf"{_MARK}|\d+(/{_ITEM})?|\d+\.orbax-checkpoint-tmp.*")
+"""The mark, each step's folder with what Orbax puts there, and a step that is still being saved."""
 
 
 def _check_folder(folder: Path) -> None:
@@ -24,7 +24,7 @@ def _check_folder(folder: Path) -> None:
     if folder.is_file() or not ((folder / _MARK).exists() or {entry.name for entry in folder.glob("*")} <= {_LOCK}):
         raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
     for entry in strangers(folder, _OWN_FILES):
-        if re.fullmatch(_STEP, entry.relative_to(folder).parts[0]):
+        if entry.relative_to(folder).parts[0].isdecimal():
             raise FileExistsError(f"{entry} is no part of a checkpoint, and training would delete it. Move it.")
 
 
