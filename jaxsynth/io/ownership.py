@@ -27,7 +27,7 @@ def check_own_output(folder: Path) -> None:
     """Refuse to replace a folder, unless it is a store or a folder of parts and nothing has been added to it."""
     is_store = folder.suffix.lower() == ".zarr"
     if others := strangers(folder, re.compile(_STORE if is_store else _PART)):
-        found = others[0].relative_to(folder)
+        found: str | None = str(others[0].relative_to(folder))
     elif is_store:
         found = None if formats.is_paths_store(folder) or not any(folder.iterdir()) else "other arrays"
     else:

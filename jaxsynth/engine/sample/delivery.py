@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsynth import hardware
+from jaxsynth.engine.sample.footprint import working_bytes
 from jaxsynth.engine.sample.job import Done, Job
 from jaxsynth.errors import whole_number
 from jaxsynth.files import PathLike, digest
@@ -16,12 +17,15 @@ from jaxsynth.limits import check_memory
 
 _CPU_CHUNK_BYTES, _ACCELERATOR_CHUNK_BYTES = 1 << 26, 1 << 30
 _MOST_AHEAD = 3
+_TABLE_ROW_BYTES = 48
+"""A long table is made of at least one whole path at a time."""
 
 
 class Stream:
     """A job's paths, `chunk` at a time. The next chunks are made while one is used."""
 
-    def __init__(self, job: Job, chunk: int | None) -> None:
+    def __init__(self, job: Job, chunk: int | None, user_bytes: int = 0) -> None:
+        """`user_bytes` is the memory that using a chunk takes."""
         total, path_bytes = job.request.total, job.bytes_of(job.fitted.fields, job.request.steps)
         if chunk is None:
             chunk = job.chunk_size(total, path_bytes, transfers=True)
@@ -33,9 +37,8 @@ class Stream:
         self.ahead = min(job.devices.workers(True), _MOST_AHEAD)
         # Those being made, the one that is handed over, and the one before it, which the caller still holds.
         held = min((self.ahead + 2) * self.chunk, total)
-        check_memory(
-            held * path_bytes, f"Streaming {self.chunk:,} paths at a time", "Pass a smaller chunk, or use scan."
-        )
+        size = held * path_bytes + working_bytes(job.sampler.method, job.devices, held) + user_bytes
+        check_memory(size, f"Streaming {self.chunk:,} paths at a time", "Pass a smaller chunk, or use scan.")
 
     def chunks(self, rows: range, done: Done) -> Iterator[Paths]:
         job = self.job
@@ -60,7 +63,9 @@ def write_paths(
     """See `Model.write`. Neither the file of the `history` nor that of the training data is ever replaced."""
     from jaxsynth.io.write import write  # It imports Arrow.
 
-    request, stream = job.request, Stream(job, None)
+    request, values = job.request, job.request.steps * len(job.fitted.symbols)
+    is_table = pathlib.Path(path).suffix.lower() != ".zarr"
+    stream = Stream(job, None, _TABLE_ROW_BYTES * values * is_table)
     first_times = request.labels(np.arange(0, request.total, request.count), range(1), ["times"])["times"]
     identity = {
         "model": digest(jax.tree.leaves(job.fitted.weights)),
@@ -74,7 +79,7 @@ def write_paths(
         "precision": precision,
         "scenario": request.plan and repr(request.plan.changes),
     }
-    size, values = None if part is None else whole_number("part", part), request.steps * len(job.fitted.symbols)
+    size = None if part is None else whole_number("part", part)
     with job.progress("Writing paths") as done:
         chunks, inputs = partial(stream.chunks, done=done), (history, job.fitted.history)
         return write(chunks, request.total, values, path, identity, overwrite, resume, size, inputs)
