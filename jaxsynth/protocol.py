@@ -262,6 +262,10 @@ class Method(ABC):
         """The shortest training data that will do."""
         return 30
 
+    def fit_bytes(self, bars: int) -> int:
+        """About the most memory that `prepare` or `finish` needs for so many bars, beside a few copies of them."""
+        return 0
+
     @abstractmethod
     def prepare(self, real: Window) -> PyTree:
         """Whatever needs no training loop. Without one, the result is the parameters."""
@@ -339,12 +343,19 @@ class Trained(Method):
     """A method with a training loop. `prepare` returns its training data."""
 
     validate_every: ClassVar[int] = 100
+    compiler_bytes: ClassVar[int] = 900_000_000
+    """About the most memory that compiling its training needs."""
     takes_content: ClassVar[bool] = False
     """Whether `prepare` takes a second market, and the model makes no volumes."""
 
     steps: int = 1000
     batch_parts: int = field(default=1, kw_only=True)
     """The devices among which the engine splits each array of a batch, by its first axis. It is not an option."""
+
+    @property
+    def step_bytes(self) -> int:
+        """About how much device memory `train_step` or `validate` needs, with the state."""
+        return 0
 
     @abstractmethod
     def init(self, key: PRNGKeyArray, data: PyTree) -> PyTree:

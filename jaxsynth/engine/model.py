@@ -92,7 +92,7 @@ class Model(Fitted):
         job, path = self.planner.job(paths, {"progress": True, **options}), pathlib.Path(path)
         if jax.process_count() > 1 and options.get("distributed", True):
             path = path.with_stem(f"{path.stem}-{jax.process_index()}-of-{jax.process_count()}")
-        return write_paths(job, path, options.get("precision", "auto"), overwrite, resume, part)
+        return write_paths(job, path, options.get("precision", "auto"), overwrite, resume, part, options.get("history"))
 
     def map(self, function: Callable[[Path], PyTree], paths: int, **options: Unpack[Options]) -> PyTree:
         """Apply a JAX function to each path on the device, and stack what it returns as NumPy arrays."""

@@ -20,6 +20,7 @@ from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.errors import ModelFileError, listing
 from jaxsynth.files import PathLike, check_writable
 from jaxsynth.io import model_file
+from jaxsynth.io.inputs import check_spares
 from jaxsynth.io.model_file import Stored
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Method, Saved
@@ -27,6 +28,7 @@ from jaxsynth.protocol import Adversarial, Layout, Method, Saved
 
 def save(planner: Planner, path: PathLike, history: bool, overwrite: bool) -> None:
     """See `Model.save`."""
+    check_spares(path, planner.fitted.history)
     check_writable(path, overwrite)
     fitted = planner.fitted if history else planner.summarised()
     method, weights, ending = fitted.method, records.as_dicts(fitted.weights), records.as_dicts(fitted.ending)

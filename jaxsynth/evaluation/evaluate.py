@@ -13,7 +13,7 @@ from jaxsynth.engine.progress import progress_bar
 from jaxsynth.engine.sample.histories import conform
 from jaxsynth.engine.sample.request import Options
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
-from jaxsynth.evaluation import copying, forecasts, free_running
+from jaxsynth.evaluation import copying, footprint, forecasts, free_running
 from jaxsynth.evaluation.free_running import Measured
 from jaxsynth.evaluation.scorecard import Scorecard
 from jaxsynth.evaluation.scores import LATER, REAL, Evidence
@@ -212,6 +212,7 @@ def evaluate(
     if length < _LEAST_BARS:
         raise DataError(f"The scorecard needs paths of {_LEAST_BARS} bars, and three times as many training bars.")
     trial = _Trial(train, test, length, whole_number("paths", paths), seed)
+    footprint.check_fits(train, test, length, trial.paths, sum(isinstance(x, Model) for x in named.values()))
 
     everyone, measured, scores, fans = dict(named), {}, {}, {}
     with progress_bar("Evaluating", len({*named, *BASELINES}) + 1, progress) as bar:
@@ -226,7 +227,7 @@ def evaluate(
                 fans[name] = (
                     subject
                     if isinstance(subject, Paths)
-                    else subject.sample(64, steps=steps, history=train, seed=seed, distributed=False)
+                    else subject.sample(footprint.FAN_PATHS, steps=steps, history=train, seed=seed, distributed=False)
                 )
             bar.advance(1)
         later = to_bars(test)

@@ -6,6 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+BYTES_A_PAIR = 72
+"""The memory that `pairwise` and then `mixing` need, for each entry of their matrix."""
+
 
 def standardised(x: Float[Array, "*batch time series"], floor: float) -> Float[Array, "*batch time series"]:
     x = x - x.mean(-2, keepdims=True)

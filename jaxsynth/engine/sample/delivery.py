@@ -76,6 +76,7 @@ def write_paths(
         "seed": request.seed,
         "first path": request.first_path,
         "drift": request.drift.tolist(),
+        "choice of rate or drift": request.martingale,
         "precision": precision,
         "scenario": request.plan and repr(request.plan.changes),
     }

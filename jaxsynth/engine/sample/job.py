@@ -14,6 +14,7 @@ from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.progress import progress_bar
 from jaxsynth.engine.sample.consume import APPLY, PATHS_FIRST, PLACE, Frame, Traced, example_path
 from jaxsynth.engine.sample.devices import Devices
+from jaxsynth.engine.sample.footprint import working_bytes
 from jaxsynth.engine.sample.request import Request, Rows
 from jaxsynth.engine.sample.rollout import Beginnings
 from jaxsynth.engine.sample.sampler import Sampler, Segment
@@ -58,7 +59,8 @@ class Job:
 
     def check_room(self, path_bytes: int, paths: int) -> None:
         """Refuse results that the host cannot hold."""
-        check_memory(paths * path_bytes, f"{paths:,} paths", "Use stream, or reduce each path with map or scan.")
+        size = paths * path_bytes + working_bytes(self.sampler.method, self.devices, paths)
+        check_memory(size, f"{paths:,} paths", "Use stream, or reduce each path with map or scan.")
 
     @contextmanager
     def progress(self, task: str = "Making paths") -> Iterator[Done]:

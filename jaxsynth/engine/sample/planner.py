@@ -14,6 +14,7 @@ from jaxsynth.engine.fitted import Fitted
 from jaxsynth.engine.sample.backends import fastest_sampler
 from jaxsynth.engine.sample.beginnings import begin
 from jaxsynth.engine.sample.devices import Devices
+from jaxsynth.engine.sample.footprint import check_start
 from jaxsynth.engine.sample.histories import History
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.origins import Origins, at_end, locate_origins
@@ -96,6 +97,7 @@ class Planner:
 
     def job(self, paths: int, options: Options) -> Job:
         request, method = self.request(paths, options), self.fitted.method
+        check_start(self.fitted, request, self.devices)
         sampler = self.sampler(options.get("precision", "auto"))
         own = request.origins is vars(self).get("own_origins")
         beginnings = self._own_beginnings if own else begin(method, self.plain.weights, request.origins, self.devices)

@@ -1,6 +1,7 @@
 """From a market to a model: checks, features, overnight moves, and the method's own fitting."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -89,7 +90,7 @@ def fit(
     resume: bool,
     show: bool,
 ) -> Fitted:
-    check_fits(method, market)
+    check_fits(method, market, content)
     _check_length(method, market)
     bars, pegged = _checked_bars(market) if method.layout.returns else (None, ())
     raw = real_window(market)[0] if bars is None else Window.of(bars)
@@ -103,20 +104,21 @@ def fit(
         overnight = fit_overnight(bars, returns, size, market.session, method.mean_size)
 
     if isinstance(method, Trained):
-        checkpoints = None
-        if checkpoint is not None:
-            from jaxsynth.engine.train.checkpoints import Checkpoints
+        with ExitStack() as held:
+            checkpoints = None
+            if checkpoint is not None:
+                from jaxsynth.engine.train.checkpoints import opened
 
-            learned_from = bars and (bars.returns, bars.volumes, bars.overnight, bars.slots, bars.opens, bars.rows)
-            identity = {
-                "model": method.name,
-                "data": digest(jax.tree.leaves((learned_from or raw, others))),
-                "seed": seed,
-                **method.options(),
-                "steps": None,
-            }
-            checkpoints = Checkpoints(checkpoint, identity, resume)
-        params, log = train(method, method.prepare(real, *others), scaling, seed, checkpoints, show)
+                learned_from = bars and (bars.returns, bars.volumes, bars.overnight, bars.slots, bars.opens, bars.rows)
+                identity = {
+                    "model": method.name,
+                    "data": digest(jax.tree.leaves((learned_from or raw, others))),
+                    "seed": seed,
+                    **method.options(),
+                    "steps": None,
+                }
+                checkpoints = held.enter_context(opened(checkpoint, identity, resume))
+            params, log = train(method, method.prepare(real, *others), scaling, seed, checkpoints, show)
     else:
         params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
 

@@ -17,7 +17,7 @@ from jaxsynth.models.baselines.resampling import by_channel
 from jaxsynth.models.nn.layers import mix
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method, Saved
-from jaxsynth.stats.correlation import mixing, pairwise
+from jaxsynth.stats.correlation import BYTES_A_PAIR, mixing, pairwise
 
 
 class Mixings(NamedTuple):
@@ -52,6 +52,9 @@ class GBM(Method):
     @property
     def recent_bars(self) -> int:
         return 0
+
+    def fit_bytes(self, bars: int) -> int:
+        return (16 * bars + BYTES_A_PAIR * self.layout.assets) * self.layout.assets
 
     def prepare(self, real: Window) -> Mixings:
         return Mixings(*(None if x is None else jnp.asarray(mixing(pairwise(np.asarray(x)))) for x in real.series))

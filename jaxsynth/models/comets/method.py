@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxsynth.errors import JaxsynthError
 from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
-from jaxsynth.models.comets.networks import Critic, Generator, widened
+from jaxsynth.models.comets.networks import WIDTHS, Critic, Generator, widened
 from jaxsynth.models.nn.layers import laid_out
 from jaxsynth.models.nn.windows import Starts, choose_starts, default_span, draw, spaced
 from jaxsynth.noise import Noise
@@ -162,6 +162,17 @@ class Comets(Adversarial):
 
     def _optimisers(self) -> list[optax.GradientTransformation]:
         return [optax.rmsprop(r, 0.99, eps_in_sqrt=False) for r in (self.generator_rate, self.critic_rate)]
+
+    def fit_bytes(self, bars: int) -> int:
+        """The paths on which `finish` measures the drift."""
+        return 12 * 64 * 24 * self.future * self._width
+
+    @property
+    def step_bytes(self) -> int:
+        """Every layer's activations, every update's windows, and each window's correlations."""
+        updates, channels = self.critic_updates + self.generator_updates, self._width
+        bar = 64 * (sum(WIDTHS) + channels) + 8 * updates * channels
+        return max(self.batch_size, 32) * ((self.past + self.future) * bar + 36 * channels**2)
 
     def prepare(self, real: Window) -> Data:
         sequence = self.layout.bars_per_day if self.layout.sequences else None

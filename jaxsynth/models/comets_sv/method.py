@@ -31,6 +31,7 @@ from jaxsynth.noise import Noise
 from jaxsynth.protocol import Adversarial, Layout, Metrics, Saved
 from jaxsynth.records import present
 from jaxsynth.stats.correlation import mixing, pairwise, pearson
+from jaxsynth.stats.facts import stretch_bars
 
 _CRITIC_BARS, _FEWEST_JUDGED = 32, 16
 _PENALTY = 30.0
@@ -144,6 +145,22 @@ class CometsSV(Remembering, Adversarial):
     def _residuals(self, forecast: PyTree, patches: Patches) -> Residuals:
         outlook = self.forecaster.outlook(forecast, patches.memory, patches.slots)
         return Residuals(residuals(patches.bars, outlook), outlook.stress, patches.slots)
+
+    @property
+    def _moment_bytes(self) -> int:
+        """Those of one set of moments, which is nearly all matrices."""
+        return 4 * (3 if self.patch == 1 else 5) * self.layout.assets**2
+
+    def fit_bytes(self, bars: int) -> int:
+        """The forecast; the moments of every group of real windows, twice; or the paths of calibration."""
+        groups = int(np.clip(7 * bars // self.patch // 8 // max(self.batch_size // 2, 1), 64, 512))
+        paths = max(8_000_000, 4 * stretch_bars(bars, self.layout.bars_per_day) * self.layout.assets)
+        return max(self.forecaster.fit_bytes(bars), 2 * groups * self._moment_bytes, 40 * paths)
+
+    @property
+    def step_bytes(self) -> int:
+        assets = self.layout.assets
+        return 1200 * self.batch_size * self.span * self.patch * assets + 2000 * assets**2 + 32 * self._moment_bytes
 
     def prepare(self, real: Window) -> Data:
         patches = self.forecaster.cut(real)

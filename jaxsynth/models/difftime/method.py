@@ -26,6 +26,7 @@ from jaxsynth.models.volatility.memory import Memory
 from jaxsynth.models.volatility.remembering import Remembering
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout, Metrics, Saved, Trained, choice
+from jaxsynth.stats.correlation import BYTES_A_PAIR
 
 # Smooth levels lie near a few directions. Whitening would bury those in the loss, and beta's noise would blur them.
 _PLAIN_VALUES = {"whiten": False, "sampler": "ddpm-posterior", "sampling_steps": LEVELS}
@@ -218,6 +219,17 @@ class DiffTime(Remembering, Trained):
         observed = real.series.observed.any(1)
         sequence = self.layout.bars_per_day if self.layout.sequences else None
         return real, choose_starts(observed, self._past, self.window, sequence, self.stride)
+
+    def fit_bytes(self, bars: int) -> int:
+        """The forecast; or the colour, and a window on each core for the levels."""
+        forecast = self.forecaster.fit_bytes(bars, self.window // self.stride) if self.conditional else 0
+        windows = 80 * self.affordable(4096) * self.window * self.layout.assets
+        levels = min(hardware.cores(), self.affordable(4096)) * self.scratch_bytes // 2
+        return max(forecast, windows + max(BYTES_A_PAIR * self.layout.assets**2, levels))
+
+    @property
+    def step_bytes(self) -> int:
+        return 5 * self.batch_size * self.scratch_bytes // 4
 
     def prepare(self, real: Window) -> Data:
         real, starts = self.split(real)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxsynth.limits import check_compiled_work
 from jaxsynth.market.features import Block, Clock, Scaling, Window
 from jaxsynth.models.difftime.guided import Carry, Guided
 from jaxsynth.models.difftime.parameters import Params, Tried
@@ -93,6 +94,10 @@ def tune(method: Guided, params: Params, real: Window, weight: float | None, hea
     keys = jax.random.split(jax.random.key(seed), 3)
     real, starts = method.split(real)
     scaling, count = present(params.guide).own_scaling, method.affordable(1024)
+    # Each window has a matrix of correlations, and `pairwise` holds eight arrays of them.
+    correlations = 32 * count * (len(method.layout.channels) * method.layout.assets) ** 2
+    size = method.compiler_bytes + max(correlations, method.step_bytes)
+    check_compiled_work(size, f"Guiding {method.layout.assets:,} symbols", "Fit both models to fewer symbols.")
     training = _cases(method, params, real, spaced(starts.training, max(count // 2, 64)))
     if head and method.layout.assets > 1:
         params = _tuned_head(method, params, training, keys[0])

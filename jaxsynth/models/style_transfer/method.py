@@ -79,6 +79,7 @@ class StyleTransfer(Trained):
     real_data = "every return of the style, and up to a million of the content"
     path_axis = 1
     validate_every = 250
+    compiler_bytes = 300_000_000
     takes_content = True
 
     steps: int = 2000
@@ -143,6 +144,14 @@ class StyleTransfer(Trained):
     @property
     def scratch_bytes(self) -> int:
         return 800 * self.window * (4 + self.candidates)
+
+    def fit_bytes(self, bars: int) -> int:
+        """The windows on which `finish` measures its corrections."""
+        return 64 * self.scratch_bytes * self.calibrate
+
+    @property
+    def step_bytes(self) -> int:
+        return 1000 * max(self.batch_size, 64) * self.window
 
     def prepare(self, real: Window, content: Window | None = None) -> Data:
         """The content's assets are joined end to end, and its missing bars left out."""

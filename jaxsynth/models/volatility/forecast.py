@@ -31,7 +31,7 @@ FLOOR = 0.05
 REACH = 1.5
 """The most that the bounded part of a forecast can add to it."""
 
-_MOST_ROWS = 250_000
+MOST_ROWS = 250_000
 
 
 class Outlook(NamedTuple):
@@ -202,7 +202,7 @@ def fit_forecast(
     """The forecast's variables, from real bars and the memory before them. The data is `observed` patches long."""
     # Plain values can be so predictable that the optimiser, not the amount of data, limits the fit.
     effort = 10 if forecast.layout.values else 1
-    count = min(len(slots), max(_MOST_ROWS // effort // forecast.layout.assets, 500))
+    count = min(len(slots), max(MOST_ROWS // effort // forecast.layout.assets, 500))
     rows = np.sort(np.random.default_rng(0).permutation(len(slots))[:count])
     return _fit(forecast, 300 * effort, memory, patches, slots, rows, np.float32(observed))
 

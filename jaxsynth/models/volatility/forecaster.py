@@ -11,7 +11,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.market.features import Block, Window
-from jaxsynth.models.volatility.forecast import MOST_PERSISTENCE, Forecast, Outlook, fit_forecast, usual_memory
+from jaxsynth.models.volatility.forecast import (
+    MOST_PERSISTENCE,
+    MOST_ROWS,
+    Forecast,
+    Outlook,
+    fit_forecast,
+    usual_memory,
+)
 from jaxsynth.models.volatility.memory import Memory, Rates, cut, moved, recall, remember, update
 from jaxsynth.protocol import Layout
 
@@ -66,6 +73,13 @@ class Forecaster:
         """The last patch ends with the data."""
         before = remember(real.series, self.patch, self.rates)
         return Patches(before, cut(real.series, self.patch), real.slots[len(real.slots) % self.patch :: self.patch])
+
+    def fit_bytes(self, bars: int, horizon: int = 1) -> int:
+        """About the memory that `cut` and `fit` need: for every patch, for each row, and for the rows that are used."""
+        patches, assets, length = bars // self.patch, self.layout.assets, horizon * self.patch
+        rows = patches // max(horizon // 3, 1)
+        used = min(rows, max(MOST_ROWS // assets, 500))
+        return assets * (170 * patches + rows * (170 + 12 * length) + used * (500 + 36 * length))
 
     def fit(self, patches: Patches, horizon: int = 1) -> PyTree:
         """The variables that forecast the next `horizon` patches."""

@@ -25,6 +25,7 @@ from jaxsynth.models.wavelet_gan.targets import detrended, huber, reweighted, sc
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout, Metrics, Trained, choice
 from jaxsynth.records import present
+from jaxsynth.stats.correlation import BYTES_A_PAIR
 
 _RATES = ("detrend", "encoder", "prediction", "trend", "spread", "discriminator")
 _PUBLISHED = {
@@ -98,6 +99,7 @@ class WaveletGAN(Remembering, Trained):
     params_record = Params
     centring = "bar"
     ticks = True
+    compiler_bytes = 1_300_000_000
 
     steps: int = 2000
     preset: str = choice("default", "published")
@@ -188,6 +190,16 @@ class WaveletGAN(Remembering, Trained):
 
         parts = {part: adam(getattr(self, f"{part}_rate")) for part in _RATES}
         return optax.partition(parts, lambda params: {name: name.partition("_")[0] for name in params})
+
+    def fit_bytes(self, bars: int) -> int:
+        """The forecast; or the correlations, and the networks' work on all assets at once."""
+        assets = self.layout.assets
+        forecast = self.forecaster.fit_bytes(bars, self.horizon // self.forecaster.patch)
+        return max(forecast, BYTES_A_PAIR * assets**2 + max(assets, 32) * self.scratch_bytes // assets // 2)
+
+    @property
+    def step_bytes(self) -> int:
+        return 3 * self.batch_size * self.scratch_bytes // self.layout.assets
 
     def prepare(self, real: Window) -> Data:
         patch, assets = self.forecaster.patch, self.layout.assets
