@@ -78,9 +78,9 @@ def _pairs(settings: list[str], option: str) -> list[tuple[str, str]]:
     return [(name.strip(), value.strip()) for name, _, value in (setting.rpartition("=") for setting in settings)]
 
 
-def drift(text: str) -> Any:
+def by_symbol(text: str, option: str) -> Any:
     """One value for all symbols, or KO=0.05,PEP=0.03."""
-    return dict(_pairs(text.split(","), "--drift")) if "=" in text else text
+    return dict(_pairs(text.split(","), option)) if "=" in text else text
 
 
 def model_options(settings: list[str]) -> dict[str, Any]:

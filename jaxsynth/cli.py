@@ -25,10 +25,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file, or a folder or glob of them.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file of prices, or a folder or glob of them.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+KeepHistory = Annotated[bool, typer.Option("--keep-history", help="Also keep the latest real bars in the model file.")]
 
 
 def _output(what: str) -> Any:
@@ -119,6 +120,7 @@ def fit(
     seed: Seed = 0,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted fit.")] = False,
     option: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A model option. Repeatable.")] = None,
+    keep_history: KeepHistory = False,
     *,
     reader: ReadOptions,
     overwrite: Overwrite = False,
@@ -143,9 +145,28 @@ def fit(
     except KeyboardInterrupt:
         print("Interrupted. Add --resume to the same command to continue.", file=sys.stderr)
         raise
-    fitted.save(output, overwrite=overwrite)
+    fitted.save(output, history=keep_history, overwrite=overwrite)
     checkpoints.remove(checkpoint)
     print(f"Saved {output}: {fitted!r}")
+
+
+@app.command()
+@reading
+def update(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[Path, _output("The model file to write. With --overwrite it may be MODEL.")],
+    keep_history: KeepHistory = False,
+    *,
+    reader: ReadOptions,
+    overwrite: Overwrite = False,
+) -> None:
+    """Carry MODEL on to the end of DATA, without training it again."""
+    output = _destination(output, overwrite, data)
+    loaded = js.load(model)
+    later = loaded.updated(reader(data, session=loaded.session))
+    later.save(output, history=keep_history, overwrite=overwrite)
+    print(f"Saved {output}, whose paths start after {later.history.times[-1]}: {later!r}")
 
 
 @app.command()
@@ -166,7 +187,8 @@ def guide(
     """Steer DIFFUSION with the critic of GAN. Only the diffusion's training period of DATA is used."""
     output = _destination(output, overwrite, diffusion, gan, data)
     plain = js.load(diffusion)
-    train = _periods(reader(data, session=plain.session), plain)[0]
+    end = plain.session.ends(plain.history.as_times(plain.training_range[1:]))[0]
+    train = _periods(reader(data, session=plain.session, until=end), plain)[0]
     guided = plain.guided(js.load(gan), train=train, weight=weight, mode=mode, tune=tune, seed=seed)  # type: ignore[arg-type]
     guided.save(output, overwrite=overwrite)
     assert guided.guidance is not None
@@ -188,7 +210,12 @@ def sample(
     ] = None,
     seed: Seed = 0,
     first_path: Annotated[int, typer.Option(help="The first path's number, to make a range again.")] = 0,
-    drift: Annotated[str, typer.Option(help="A log return a year; historical; or KO=0.05,PEP=0.03.")] = "0",
+    rate: Annotated[
+        str | None, typer.Option(help="Expected growth a year, or KO=0.05,PEP=0.03. [default: 0, martingales]")
+    ] = None,
+    drift: Annotated[
+        str | None, typer.Option(help="In its place, a log return a year; historical; or one for each symbol.")
+    ] = None,
     shock: Annotated[list[str] | None, arguments.change("shock", "A log move, such as KO,-0.05,60,30.")] = None,
     correlation: Annotated[
         list[str] | None, arguments.change("correlation", "A pair's correlation: KO,PEP,-0.5.")
@@ -223,8 +250,8 @@ def sample(
     }
     if history is not None:
         options["history"] = reader(history, session=loaded.session)
-    if drift != "0":
-        options["drift"] = arguments.drift(drift)
+    growth = {"rate": rate, "drift": drift}
+    options |= {name: arguments.by_symbol(text, f"--{name}") for name, text in growth.items() if text is not None}
     try:
         written = loaded.write(output, paths, overwrite=overwrite, resume=resume, part=part, **options)
     except KeyboardInterrupt:

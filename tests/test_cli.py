@@ -34,7 +34,7 @@ def test_help_loads_no_heavy_library():
     assert finished(python("-c", code)).strip() == "[]"
 
 
-@pytest.mark.parametrize("command", ["demo", "inspect", "fit", "guide", "sample", "evaluate"])
+@pytest.mark.parametrize("command", ["demo", "inspect", "fit", "update", "guide", "sample", "evaluate"])
 def test_each_command_has_help(run, command):
     assert "--help" in run(f"{command} --help")
 
@@ -54,6 +54,32 @@ def test_inspect_fit_sample_evaluate(run, market, tmp_path):
     np.testing.assert_array_equal(pd.read_parquet("a.parquet").close, want.prices.ravel())
     assert "near-copies of the training data" in run("evaluate a.model data.csv -o a.json")
     assert json.loads((tmp_path / "a.json").read_text())["test"][0] == "2024-01-22 09:30:00"
+
+
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ("", {}),
+        ("--drift 0", {"drift": 0}),
+        ("--rate 0.5", {"rate": 0.5}),
+        ("--rate SIM_OIL1=2", {"rate": [0, 0, 2, 0]}),
+    ],
+)
+def test_rate_and_drift(run, given, options):
+    run(f"sample gbm.model -o a.parquet --paths 2 --steps 50 {given}")
+    want = fitted("gbm").sample(2, steps=50, **options)
+    np.testing.assert_array_equal(pd.read_parquet("a.parquet").close, want.prices.ravel())
+
+
+def test_update_carries_a_model_on_and_may_replace_it(run, market):
+    run("fit data.csv -o a.model --model gbm --until 2024-01-22")
+    run("fit data.csv -o kept.model --model gbm --until 2024-01-22 --keep-history")
+    assert len(js.load("a.model").history) == 1 < len(js.load("kept.model").history)
+    long_table(market.split("2024-01-22")[1]).to_csv("new.csv", index=False)
+    assert "would replace the input" in run("update a.model new.csv -o new.csv --overwrite", fails=True)
+    assert "start after 2024-01-26 15:57" in run("update a.model new.csv -o a.model --overwrite")
+    got, want = js.load("a.model").sample(2, days=1), js.load("kept.model").sample(2, days=1, history=market)
+    np.testing.assert_allclose(got.prices, want.prices, rtol=2e-4)
 
 
 def test_scenarios_and_reading_options(run, market):

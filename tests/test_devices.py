@@ -49,7 +49,7 @@ def scenario(model):
 @pytest.mark.parametrize("name", each([*GANS, "garch", "bootstrap", "gbm"], ["comets-sv"]))
 def test_sampling_on_four_devices(name, tmp_path):
     model, options = fitted(name), {"steps": 500, "precision": "float32"}
-    model.save(tmp_path / f"{name}.model")
+    model.save(tmp_path / f"{name}.model", history=True)
     finished(python("-c", SAMPLE, tmp_path, name, env=FOUR))
     got, want = np.load(tmp_path / f"{name}.npz"), model.sample(9, **options).prices
     origins = model.sample(2, origins=model.history.times[[-40, -9]], scenario=scenario(model), **options).prices

@@ -192,6 +192,14 @@ def test_each_origin_has_the_stocks_that_were_listed_then():
     assert np.isfinite(paths.prices).all()
 
 
+@pytest.mark.parametrize("name", ["gbm", "garch"])
+def test_a_thin_stock_keeps_its_mean_volume(name):
+    market = small_market()
+    traded = market.volumes.where(np.random.default_rng(0).random(market.volumes.shape) < 0.25, 0)
+    made = js.fit(replace(market, volumes=traded), name).sample(64, days=2).volumes
+    np.testing.assert_allclose(made.mean((0, 1)), traded.mean(), rtol=0.2)
+
+
 def test_a_peg_is_carried_at_its_level_and_a_calm_walk_is_not(tmp_path):
     rng, prices = np.random.default_rng(0), js.simulated_market(2, days=400, bars_per_day=1).prices
     noise = rng.normal(0, 4e-4, (2, 400))

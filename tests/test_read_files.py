@@ -187,17 +187,11 @@ import resource, sys, time
 import psutil
 import jaxsynth as js
 from jaxsynth.errors import JaxsynthError
-from jaxsynth.io.read import memory
-
-def check_memory(size, what, remedy):
-    if size > cap - process.memory_info().vms:
-        raise JaxsynthError(f"{what} would take {size} bytes")
 
 process, (fitting, *others) = psutil.Process(), sys.argv[1:]
 js.read(fitting)  # Threads and allocators set aside their address space.
 cap = process.memory_info().vms + 300_000_000
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-memory.check_memory = check_memory
 print(len(js.read(fitting)))
 for path in others:
     start = time.process_time()

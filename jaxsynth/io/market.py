@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxsynth.errors import DataError, one_of
+from jaxsynth.errors import DataError, listing, one_of
 from jaxsynth.files import PathLike
 from jaxsynth.io.read import cells, resample, tables
 from jaxsynth.io.read.clean import clean
@@ -92,7 +92,7 @@ def read(
         source: A text, Parquet, Feather or Excel file; a folder, archive or glob of them; or a DataFrame.
         calendar: An `exchange_calendars` name, such as "XNYS". Generated paths then skip its holidays.
         symbols: The symbols to keep. The default is all.
-        splits: "auto" finds unadjusted splits, "none" trusts the prices, and a list of
+        splits: "auto" finds unadjusted splits, "none" trusts lasting jumps and the newest bar, and a list of
             `(symbol, date, new shares per old share)` adjusts exactly those.
         bar: Resample to bars of this length, such as "5min", "1h", "1D" or "1W". Ticks default to "1min".
         hours: Keep only these, such as "09:30-16:00"; or "regular", for the calendar's.
@@ -129,8 +129,9 @@ def read(
     if not timezone and hours == "regular" and calendar:
         timezone = str(exchange(calendar).tz)
     rows = resample.on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None))
-    rows = rows if hours is None else resample.within_hours(rows, hours, calendar, made)
-    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until)))
+    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until, hours)))
+    if until is not None and (absent := [symbol for symbol in symbols or () if symbol not in market.prices]):
+        raise DataError(f"{label} has no bar of {listing(absent)} before {until}.")
     return market.select([symbol for symbol in order if symbol in market.prices])
 
 

@@ -91,7 +91,8 @@ def to_bars(market: MarketData) -> Bars:
         nights = np.diff(night[at])
         returns[at[1:], column] = np.where(nights == 0, moves / np.sqrt(spans), np.nan)
         # A symbol that misses the opening bar, or the closing one, still has its overnight move between two prints.
-        gaps = (nights == 1) & (np.diff(numbers[seen]) == 1) & (spans <= size // 5 + 1)
+        gaps = (nights == 1) & (np.diff(numbers[seen]) == 1)
+        gaps &= spans <= (np.median(spans[gaps]) if gaps.any() else 0) + size // 5
         overnight[night[at[1:]][gaps] - 1, column] = moves[gaps]
     volumes = None if market.volumes is None else placed(market.volumes, rows)
     return Bars(returns, volumes, overnight, grid.slots, grid.closures, rows, drift)

@@ -203,6 +203,9 @@ def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bo
         whole, unit = ~(levels % 1 > 0).any(0), None
         if logarithm:  # log1p treats one unit as small, which a whole Bitcoin is not.
             unit = np.where(whole, 1, 0.01 * np.exp(_mean(np.log(np.where(levels > 0, levels, np.nan)))))
+            # Where many bars have no trade, a small unit would leave a chasm in the logs that models fill wildly.
+            thin = _mean(np.where(np.isnan(levels), np.nan, levels == 0)) > 0.01
+            unit = np.where(thin, np.maximum(_mean(levels), unit), unit)
             levels = np.log1p(levels / unit)
         if transform == "range":
             low, high = (np.nan_to_num(extreme.reduce(levels)) for extreme in (np.fmin, np.fmax))

@@ -140,11 +140,9 @@ class MarketData:
     def joined(self, later: "MarketData") -> Self:
         """These bars, then later ones of the same symbols on the same session."""
         volumes = None if self.volumes is None else pd.concat([self.volumes, later.volumes])
-        prices, excluded = (
-            pd.concat([self.prices, later.prices]),
-            tuple(dict.fromkeys(self.excluded + later.excluded)),
-        )
-        return replace(self, prices=prices, volumes=volumes, excluded=excluded)
+        excluded, splits = (tuple(dict.fromkeys(getattr(self, x) + getattr(later, x))) for x in ("excluded", "splits"))
+        prices = pd.concat([self.prices, later.prices])
+        return replace(self, prices=prices, volumes=volumes, excluded=excluded, splits=splits)
 
     def summary(self) -> pd.DataFrame:
         """One row for each symbol."""

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.read import repairs
 from jaxsynth.io.read.hours import SATURDAY, SHORTEST_DAY, SUNDAY, WEEK, bar_size, learn_session, numbered
 from jaxsynth.io.read.mixtures import mismatch
 from jaxsynth.io.read.periods import is_weekly, on_shared_stamps
-from jaxsynth.io.read.window import within_hours as within_hours
 from jaxsynth.market.market import Repair
 from jaxsynth.market.session import DAY, Session, seconds, weekday
 
@@ -55,9 +55,13 @@ def on_one_clock(rows: pd.DataFrame, epoch: bool, zone: str | None) -> pd.DataFr
     return rows.drop(columns="offset").assign(time=times.dt.as_unit("us"))
 
 
+def _microseconds(times: pd.DatetimeIndex) -> Int[np.ndarray, " time"]:
+    return times.to_numpy("datetime64[us]").view(np.int64)
+
+
 def _are_ticks(times: pd.DatetimeIndex) -> bool:
     """Bars are mostly one length apart, and on whole seconds or whole minutes."""
-    micro = times.as_unit("us").asi8
+    micro = _microseconds(times)
     gaps = np.diff(micro)
     if len(gaps) < 2 or np.median(gaps) > 3600e6:
         return False
@@ -68,7 +72,7 @@ def _are_ticks(times: pd.DatetimeIndex) -> bool:
 
 def _gathered(rows: pd.DataFrame, times: pd.Index) -> pd.DataFrame:
     """Each bar's last price and total volume."""
-    order = np.argsort(pd.DatetimeIndex(rows["time"]).asi8, kind="stable")
+    order = np.argsort(_microseconds(pd.DatetimeIndex(rows["time"])), kind="stable")
     groups = rows.assign(time=times).iloc[order].groupby(["time", "symbol"], sort=False, observed=True)
     bars = groups[["price"]].last()
     return (bars.assign(volume=groups["volume"].sum(min_count=1)) if "volume" in rows else bars).reset_index()
@@ -83,7 +87,7 @@ def in_bars(rows: pd.DataFrame, bar: int | None, like: Session | None, made: lis
         brief = distinct[-1] - distinct[0] < pd.Timedelta(seconds=2 * _TICK_BAR)
         size = int(np.gcd(bar or (1 if brief else _TICK_BAR), _TICK_BAR))
         made.append(Repair("ticks", len(rows), f"gathered into {size}-second bars"))
-        rows = _gathered(rows, times - pd.to_timedelta(times.as_unit("us").asi8 % (size * 10**6), "us"))
+        rows = _gathered(rows, times - pd.to_timedelta(_microseconds(times) % (size * 10**6), "us"))
     rows = on_shared_stamps(rows, like, made)
     if not bar or _in_bars_already(rows, bar, like):
         return rows

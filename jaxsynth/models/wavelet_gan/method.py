@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jaxsynth.models.volatility.memory import Memory
 from jaxsynth.models.volatility.remembering import Remembering
 from jaxsynth.models.wavelet_gan import head
 from jaxsynth.models.wavelet_gan.networks import Discriminator, Estimate, Generator, subsample
+from jaxsynth.models.wavelet_gan.parameters import Batch, Carry, Data, Params, State
 from jaxsynth.models.wavelet_gan.targets import detrended, huber, reweighted, scale_factor
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout, Metrics, Trained, choice
@@ -44,47 +45,6 @@ _PUBLISHED = {
 _ESTIMATE_NOISE = 0.1
 _HUBER_WEIGHT = 100 / 3
 _DRAWS = 16
-
-
-class Params(NamedTuple):
-    generator: PyTree
-    """The variables of the generator, with the head's parameters among them."""
-    forecast: PyTree
-    joint: head.Joint
-    levels: Levels
-    drift: Float[Array, " asset"]
-    """The mean of the point estimates, which the published losses' rollouts take out."""
-
-
-class Carry(NamedTuple):
-    candles: Float[Array, "candle asset path"]
-    previous: Float[Array, "time asset path"]
-    memory: Memory
-
-
-class Data(NamedTuple):
-    real: Window
-    memory: Memory
-    sizes: Float[Array, "asset patch"]
-    """The forecast of log volatility before each patch."""
-    forecast: PyTree
-    joint: head.Joint
-    training: Int[Array, "example 2"]
-    """Where a future starts, and its asset."""
-    validation: Int[Array, "held 2"]
-
-
-class Batch(NamedTuple):
-    bars: Float[Array, "batch time"]
-    """The candles, and then the horizon."""
-    sizes: Float[Array, " batch"]
-
-
-class State(NamedTuple):
-    generator: PyTree
-    statistics: PyTree
-    critic: PyTree
-    optimiser: optax.OptState
 
 
 @dataclass(frozen=True)

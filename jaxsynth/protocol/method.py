@@ -1,4 +1,4 @@
-"""What a generative method must supply. The engine does the rest."""
+"""What every generative method supplies: its options, its saved form, and its next bars."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,67 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth import hardware, records
 from jaxsynth.errors import JaxsynthError, listing, one_of, whole_number
-from jaxsynth.market.features import Block, Clock, Scaling, Series, Transform, Window
-from jaxsynth.market.market import MarketData
+from jaxsynth.market.features import Block, Clock, Series, Transform, Window
 from jaxsynth.noise import Noise
+from jaxsynth.protocol.layout import Layout
 
-Metrics = dict[str, Float[Array, ""]]
 Centring = Literal["bar", "block", "usual"]
 """What has a mean of zero: each return given the past; only each block's sum; or returns of a fixed variance."""
 
 _SET_BY_ENGINE = ("layout", "backend", "batch_parts")
-
-
-class Layout(NamedTuple):
-    """What a method knows of its market before it sees any data."""
-
-    assets: int
-    volumes: bool
-    bars_per_day: int = 1
-    bar_seconds: int = 0
-    values: bool = False
-    """Whether the market has plain values, in place of returns and volumes."""
-
-    @classmethod
-    def of(cls, market: MarketData) -> "Layout":
-        session, channels = market.session, market.channels
-        return cls(len(market.symbols), "volumes" in channels, session.bars_per_day, session.bar, "values" in channels)
-
-    @property
-    def returns(self) -> bool:
-        return not self.values
-
-    @property
-    def levels(self) -> bool:
-        return self.volumes or self.values
-
-    @property
-    def channels(self) -> tuple[str, ...]:
-        return tuple(name for name in Block._fields if getattr(self, name))
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The lengths of the axes that annotations name."""
-        return {"asset": self.assets, "slot": self.bars_per_day}
-
-    def block(self, returns: Array | None, levels: Array | None) -> Block:
-        """Those of these bars that the market has a channel for."""
-        return Block(
-            returns if self.returns else None, levels if self.volumes else None, levels if self.values else None
-        )
-
-    @property
-    def sequences(self) -> bool:
-        """Whether each "day" is a separate sequence, which tells nothing of the next."""
-        return self.bars_per_day > 1 and not self.bar_seconds
-
-    def bars_in(self, minutes: int) -> int:
-        """The number of whole bars in so many minutes, and at least 1."""
-        return max(1, 60 * minutes // self.bar_seconds) if self.bar_seconds else 1
 
 
 class Saved(NamedTuple):
@@ -336,82 +287,3 @@ class Method(ABC):
         clock = (slots + jnp.arange(-(-bars // self.block) * self.block)[:, None]) % self.layout.bars_per_day
         carry, block = self.unroll(params, carry, noise, clock)
         return carry, jax.tree.map(lambda x: x[:bars], block).by_path()
-
-
-@dataclass(frozen=True)
-class Trained(Method):
-    """A method with a training loop. `prepare` returns its training data."""
-
-    validate_every: ClassVar[int] = 100
-    compiler_bytes: ClassVar[int] = 900_000_000
-    """About the most memory that compiling its training needs."""
-    takes_content: ClassVar[bool] = False
-    """Whether `prepare` takes a second market, and the model makes no volumes."""
-
-    steps: int = 1000
-    batch_parts: int = field(default=1, kw_only=True)
-    """The devices among which the engine splits each array of a batch, by its first axis. It is not an option."""
-
-    @property
-    def step_bytes(self) -> int:
-        """About how much device memory `train_step` or `validate` needs, with the state."""
-        return 0
-
-    @abstractmethod
-    def init(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
-        """The training state: weights, optimisers and whatever else `train_step` changes."""
-
-    @abstractmethod
-    def batch(self, key: PRNGKeyArray, data: PyTree) -> PyTree:
-        """One step's windows."""
-
-    @abstractmethod
-    def train_step(self, state: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Metrics]:
-        """One step. It must not depend on `steps`, so that a finished run can be taken further."""
-
-    @abstractmethod
-    def validate(self, state: PyTree, data: PyTree, key: PRNGKeyArray) -> Metrics:
-        """Measures on windows that `batch` never draws. The state with the lowest "validation" is kept."""
-
-    @abstractmethod
-    def finish(self, state: PyTree, data: PyTree, scaling: Scaling, key: PRNGKeyArray) -> PyTree:
-        """The parameters to save: a `params_record`, or nested dicts of arrays."""
-
-
-@dataclass(frozen=True)
-class Adversarial(Trained):
-    """A method whose critic outlives training, to score bars or to guide another model."""
-
-    @property
-    @abstractmethod
-    def judged_lengths(self) -> range:
-        """The numbers of bars that the critic can score."""
-
-    @abstractmethod
-    def judge(self, params: PyTree, carry: PyTree, future: Block, clock: Clock) -> tuple[PyTree, Float[Array, " path"]]:
-        """The carry after these bars, and the critic's score of them. Higher is more realistic."""
-
-    @abstractmethod
-    def for_judging(self, params: PyTree) -> PyTree | None:
-        """The part of the parameters that `start` and `judge` read; None if they hold no critic."""
-
-    @abstractmethod
-    def with_head(self, params: PyTree, head: Float[Array, "channel channel"]) -> PyTree:
-        """The parameters, with a correlation head of norm 1 in place of the critic's own."""
-
-    def critic(
-        self, params: PyTree, past: Series, future: Series, slots: Int[Array, "#path time"]
-    ) -> Float[Array, " path"]:
-        """`judge` for encoded bars, path first. `slots` covers the past and the future, and a gap counts as 0."""
-        paths, length = jax.tree.leaves(future)[0].shape[:2]
-        if length not in self.judged_lengths:
-            raise JaxsynthError(
-                f"The critic of {self.name} cannot score {length} bars. Give it {self.judged_lengths[0]}."
-            )
-        whole = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), past, future)
-        real = Window(whole, jnp.broadcast_to(slots, (paths, slots.shape[1])))
-        judged = length - length % self.block  # Bars before the last whole blocks join the past.
-        before = jax.tree.map(lambda x: x[:, :-judged][:, -self.context :], real)
-        after = jax.tree.map(lambda x: jnp.nan_to_num(x[:, -judged:]), real)
-        carry = self.for_paths(jax.vmap(partial(self.start, params))(before), jnp.arange(paths))
-        return self.judge(params, carry, after.series.paths_last(), after.slots.T)[1]
