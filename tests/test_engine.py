@@ -87,6 +87,8 @@ def test_paths_are_the_caller_s_own_whatever_the_device_hands_over():
 
 def test_stream_s_guard_counts_every_chunk_in_flight(monkeypatch):
     chunk_bytes = 1000 * 100 * 4 * 12
+    for name in ("_COMPILER_BYTES", "_SEGMENT_BYTES"):  # They would dwarf these small chunks.
+        monkeypatch.setattr(f"jaxsynth.engine.sample.footprint.{name}", 0)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2.5 * chunk_bytes))
     assert sum(map(len, fitted("gbm").stream(2000, chunk=1000, steps=100))) == 2000
     with pytest.raises(js.JaxsynthError, match="Streaming 1,000 paths at a time"):

@@ -24,7 +24,7 @@ def spoiled(later):
     later = later.assign(close=later["close"] / 4, volume=later["volume"] * 4)
     later.iloc[0, later.columns.get_loc("close")] *= 100
     evening = later.assign(timestamp=later["timestamp"] + pd.Timedelta(minutes=427))
-    return pd.concat([later, later[:5], evening, later[:9].assign(symbol="NEW")])
+    return pd.concat([later, later[:5], evening, later[:9:3].assign(symbol="NEW")])
 
 
 @pytest.mark.parametrize(

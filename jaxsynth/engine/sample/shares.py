@@ -55,8 +55,8 @@ def _nearest_split(ratios: Ratios) -> Ratios:
 def _unseen_splits(fitted: Fitted, later: Market, known: Restatement, adjacent: bool) -> Ratios:
     """Splits between the model's last bar and the first of a later history, where neither shows them.
 
-    Price and volume change in opposite ways, so that traded value is as it was. Between adjacent bars the price must
-    also match the ratio closely, because the move is otherwise a real one.
+    Price and volume change in opposite ways. Between adjacent bars both must also match the ratio closely, because the
+    move is otherwise a real one, which the model has to see.
     """
     own, day = fitted.history, fitted.session.bars_per_day
     fall = own.prices.ffill().to_numpy()[-1] / known.prices / later.prices.bfill().to_numpy()[0]
@@ -64,10 +64,10 @@ def _unseen_splits(fitted: Fitted, later: Market, known: Restatement, adjacent: 
     size, miss = np.log(ratio), np.abs(np.log(fall / ratio))
     before = np.nan_to_num(_volume_level(fitted, own[-_DAYS * day :])) if len(own) >= day else 0
     rise = _volume_level(fitted, later[: day if adjacent else _DAYS * day]) - np.log(known.volumes) - before
-    follows = (np.abs(rise - size) < _VOLUME_DOUBT) & (rise / size > 0.5)
-    found: Bool[np.ndarray, " asset"] = follows
+    found: Bool[np.ndarray, " asset"] = rise / size > 0.5
     if adjacent:
-        found = np.where(np.isnan(rise), (np.abs(size) > 0.5) & (miss < 0.03), follows & (miss < 0.08 * np.abs(size)))
+        found &= (np.abs(rise - size) < _VOLUME_DOUBT) & (miss < 0.08 * np.abs(size))
+        found |= np.isnan(rise) & (np.abs(size) > 0.5) & (miss < 0.03)
     return np.where(found & (np.abs(np.log(fall)) > _SMALLEST), ratio, 1)
 
 
