@@ -153,6 +153,15 @@ def test_a_split_that_the_history_lists_counts_however_small():
     np.testing.assert_allclose(got / want, [[1.25, 1, 1, 1]] * 2, rtol=0.01)
 
 
+def test_new_rows_in_another_unit_are_no_crash_and_one_such_row_is_refused(tmp_path):
+    model, rows = reloaded(fitted("comets-sv"), tmp_path), with_sequel(wildness=1.0)[END : END + 130]
+    pence = replace(rows, prices=rows.prices * [100, 1, 1, 1])
+    got, want = (model.updated(x).sample(2, steps=50) for x in (pence, rows))
+    np.testing.assert_allclose(got.prices, want.prices * [100, 1, 1, 1], rtol=1e-4)
+    with pytest.raises(js.DataError, match=f"takes {A} from the model's last price"):
+        model.updated(pence[:1])
+
+
 def test_a_crash_on_the_first_new_bar_is_no_split(tmp_path):
     model, rows = reloaded(fitted("gbm"), tmp_path), with_sequel(wildness=1.0)[END : END + 130]
     crash = replace(rows, prices=rows.prices * [0.5, 1, 1, 1], volumes=rows.volumes * [10, 1, 1, 1])

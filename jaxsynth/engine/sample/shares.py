@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsynth.engine.fitted import Fitted
+from jaxsynth.errors import DataError
 from jaxsynth.io.market import Market
 from jaxsynth.stats.series import mean
 
@@ -16,6 +17,8 @@ _SMALLEST = np.log(1.4)
 _VOLUME_DOUBT = 0.75
 """How far log volume may be from what a split would make it. A crash brings far more."""
 _DAYS = 20
+_LARGEST_BARE_MOVE, _FEW_BARS = np.log(3), 3
+"""A larger move into the new rows, without as large a rise in volume, is a change of unit if more bars confirm it."""
 
 
 class Restatement(NamedTuple):
@@ -52,8 +55,8 @@ def _nearest_split(ratios: Ratios) -> Ratios:
     return np.where(ratios > 1, size, 1 / size)
 
 
-def _unseen_splits(fitted: Fitted, later: Market, known: Restatement, adjacent: bool) -> Ratios:
-    """Splits between the model's last bar and the first of a later history, where neither shows them.
+def _across_the_join(fitted: Fitted, later: Market, known: Restatement, adjacent: bool) -> Restatement:
+    """With the splits between the model's last bar and the first of a later history, which neither shows.
 
     Price and volume change in opposite ways. Between adjacent bars both must also match the ratio closely, because the
     move is otherwise a real one, which the model has to see.
@@ -68,7 +71,19 @@ def _unseen_splits(fitted: Fitted, later: Market, known: Restatement, adjacent: 
     if adjacent:
         found &= (np.abs(rise - size) < _VOLUME_DOUBT) & (miss < 0.08 * np.abs(size))
         found |= np.isnan(rise) & (np.abs(size) > 0.5) & (miss < 0.03)
-    return np.where(found & (np.abs(np.log(fall)) > _SMALLEST), ratio, 1)
+    found &= np.abs(np.log(fall)) > _SMALLEST
+    # Without volumes, only a factor of ten or more is too much for a real move.
+    bare = np.abs(np.log(fall)) > np.where(np.isnan(rise), np.log(8), _LARGEST_BARE_MOVE)
+    bare &= adjacent & ~found & ~(rise > _LARGEST_BARE_MOVE)
+    if (doubtful := np.flatnonzero(bare & (later.prices.count().to_numpy() <= _FEW_BARS))).size:
+        symbol = later.symbols[doubtful[0]]
+        raise DataError(
+            f"{later.source} takes {symbol} from the model's last price of {own.prices[symbol].ffill().iloc[-1]:g} to "
+            f"{later.prices[symbol].dropna().iloc[0]:g}, and its volume does not show that the move is real. If it is "
+            "a bad print, remove it. Otherwise give rows that reach back over the model's end."
+        )
+    splits = np.where(found, ratio, 1)
+    return Restatement(known.prices * np.where(bare, fall, splits), known.volumes * splits)
 
 
 def restatement(fitted: Fitted, history: Market, adjacent: bool) -> Restatement:
@@ -85,8 +100,7 @@ def restatement(fitted: Fitted, history: Market, adjacent: bool) -> Restatement:
         adjusted &= np.isclose(rise, fall, rtol=0.1)
         return Restatement(np.where(adjusted, fall, known.prices), np.where(adjusted, rise, known.volumes))
     if history.times[0] > own.times[-1]:
-        unseen = _unseen_splits(fitted, history, known, adjacent)
-        return Restatement(known.prices * unseen, known.volumes * unseen)
+        return _across_the_join(fitted, history, known, adjacent)
     # An earlier history is in older shares, unless it too was adjusted for the splits that came later.
     since = _product(own, history.times[-1], "volume_ratio")
     level = _volume_level(fitted, history[-_DAYS * fitted.session.bars_per_day :])
