@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 # Tests share a compilation cache of their own, and leave the user's alone.
@@ -13,8 +14,10 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir(), f"jaxsynth-tests-{getpass.getuser()}"))
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-# The tests spend their time compiling, not running.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+# The tests spend their time compiling, not running. JAX 0.10 still has its older code generator, which is quicker.
+_FLAGS = ["--xla_backend_optimization_level=1"]
+_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax

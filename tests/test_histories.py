@@ -213,7 +213,10 @@ def test_a_peg_is_carried_at_its_level_and_a_calm_walk_is_not(tmp_path):
     rng, prices = np.random.default_rng(0), js.simulated_market(2, days=400, bars_per_day=1).prices
     noise = rng.normal(0, 4e-4, (2, 400))
     table = prices.assign(PEG=1.9558, COIN=1 + noise[0], CALM=np.exp(noise[1].cumsum()))
-    paths = reloaded(js.fit(table, "garch"), tmp_path).sample(50, days=500, rate=0.05)
+    model = reloaded(js.fit(table, "garch"), tmp_path)
+    paths, broken = (model.sample(50, days=500, rate=0.05, scenario=s) for s in (None, js.Shock("COIN", -0.1)))
+    assert broken.returns[:, :, 3].sum(1) == pytest.approx(-0.1)
+    np.testing.assert_allclose(broken.returns[..., :3], paths.returns[..., :3], atol=1e-6)
     np.testing.assert_allclose(paths.prices[..., 2:4], np.broadcast_to(table.iloc[-1, 2:4], (50, 500, 2)), rtol=1e-6)
     np.testing.assert_allclose(paths.returns.std((0, 1))[[0, 1, 4]], np.log(table).diff().std().iloc[[0, 1, 4]], 0.1)
 

@@ -134,8 +134,10 @@ class _Trial:
         scores = []
         for start, paths in zip(starts, chunks, strict=True):
             real = free_running.real_stretch(bars, start, length)
-            pair = (forecasts.outcomes(x.returns, x.volumes, bars, start) for x in (paths, real))
-            scores.append(forecasts.score_origin(*pair))
+            drawn, outcome = (forecasts.outcomes(x.returns, x.volumes, bars, start) for x in (paths, real))
+            moving = paths.returns.any((0, 1))  # No volatility is forecast for a pegged or an unlisted symbol.
+            outcome = outcome._replace(volatility=np.where(moving, outcome.volatility, np.nan))
+            scores.append(forecasts.score_origin(drawn, outcome))
         return pd.DataFrame(scores, origins)
 
 

@@ -71,6 +71,8 @@ def _across_the_join(fitted: Fitted, later: Market, known: Restatement, adjacent
     if adjacent:
         found &= (np.abs(rise - size) < _VOLUME_DOUBT) & (miss < 0.08 * np.abs(size))
         found |= np.isnan(rise) & (np.abs(size) > 0.5) & (miss < 0.03)
+    else:  # Over a long pause, a price may have moved far without any split.
+        ratio = np.exp(np.sign(size) * np.fmin(np.abs(size), np.abs(rise) + _VOLUME_DOUBT / 2))
     found &= np.abs(np.log(fall)) > _SMALLEST
     # Without volumes, only a factor of ten or more is too much for a real move.
     bare = np.abs(np.log(fall)) > np.where(np.isnan(rise), np.log(8), _LARGEST_BARE_MOVE)

@@ -167,10 +167,10 @@ def _inject(
     which, moves = np.array(assets), jnp.zeros_like(markets.pending)
     if script.covariance is not None:
         moves = (betas(script.covariance, which).transpose(1, 2, 0) * sizes).sum(1)
-    moves, slots = moves.at[which].set(sizes), _scheduled(script, markets.bar, 1).slots
+    moves = moves.at[which].set(sizes)
+    given = Given(method, script.weights, _scheduled(script, markets.bar, 1), script.terms)
     with jax.default_matmul_precision(method.matmul_precision):
         before, after = (
-            state._replace(carry=reacted(method, script.weights, state.carry, moves[None], slots))
-            for state in (markets.before, markets.after)
+            state._replace(carry=reacted(given, state.carry, moves[None])) for state in (markets.before, markets.after)
         )
     return markets._replace(before=before, after=after, stale=jnp.bool(True), pending=markets.pending + moves)

@@ -161,7 +161,7 @@ def shock(flow: Flow, given: Given) -> Flow:
     """A scenario's shocks. The model sees them at their own size, so that they have their usual aftermath."""
     if (push := given.schedule.push) is None:
         return flow
-    carry = reacted(given.method, given.weights, flow.state.carry, push, given.schedule.slots)
+    carry = reacted(given, flow.state.carry, push)
     return flow.with_bars(returns=flow.made["returns"] + push)._replace(state=flow.state._replace(carry=carry))
 
 
@@ -191,12 +191,11 @@ def run_stages(given: Given, state: State, features: Block) -> tuple[State, Made
     return flow.state, flow.made
 
 
-def reacted(
-    method: Method, weights: Weights, carry: PyTree, moves: Float[Array, "time asset #path"], slots: Clock
-) -> PyTree:
-    """The method's carry once it has seen these log moves, which are in real units."""
-    assert weights.scaling.returns is not None
-    return method.react(weights.params, carry, moves / at_times(weights.scaling.returns.size, slots))
+def reacted(given: Given, carry: PyTree, moves: Float[Array, "time asset #path"]) -> PyTree:
+    """The method's carry once it has seen these log moves, which are in real units. It knows nothing of a peg's."""
+    moves = moves if given.terms.moving is None else moves * given.terms.moving
+    sizes = at_times(present(given.weights.scaling.returns).size, given.schedule.slots)
+    return given.method.react(given.weights.params, carry, moves / sizes)
 
 
 def _running_sum(x: Float[Array, "time asset path"]) -> Float[Array, "time asset path"]:
