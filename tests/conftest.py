@@ -15,9 +15,11 @@ os.environ.setdefault(
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # The tests spend their time compiling, not running. JAX 0.10 still has its older code generator, which is quicker.
-_FLAGS = ["--xla_backend_optimization_level=1"]
-_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
-os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=1 "
+    + "--xla_cpu_use_fusion_emitters=false " * version("jaxlib").startswith("0.10.")
+    + os.environ.get("XLA_FLAGS", "")
+)
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax
