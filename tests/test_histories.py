@@ -153,6 +153,16 @@ def test_a_split_that_the_history_lists_counts_however_small():
     np.testing.assert_allclose(got / want, [[1.25, 1, 1, 1]] * 2, rtol=0.01)
 
 
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_split_that_the_training_data_was_restated_for_does_not_count_again(recorded):
+    plain = with_sequel(wildness=1.0)
+    whole = replace(plain, splits=(Split(plain.times[END + 260], A, 4.0, 4.0),))
+    model = js.fit((whole if recorded else plain)[:END], "gbm")
+    for first in (0, END):
+        got, want = (model.sample(2, steps=50, history=x[first:]).volumes for x in (whole, plain))
+        np.testing.assert_array_equal(got, want)
+
+
 def test_new_rows_in_another_unit_are_no_crash_and_one_such_row_is_refused(tmp_path):
     model, rows = reloaded(fitted("comets-sv"), tmp_path), with_sequel(wildness=1.0)[END : END + 130]
     pence = replace(rows, prices=rows.prices * [100, 1, 1, 1])

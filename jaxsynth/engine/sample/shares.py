@@ -30,11 +30,11 @@ class Restatement(NamedTuple):
     """Its volumes are multiplied by this."""
 
 
-def _product(market: Market, after: object, field: str) -> Ratios:
-    """Of the ratios of a market's splits after some time."""
-    ratios = np.ones(len(market.symbols))
+def _product(market: Market, earlier: Market, field: str) -> Ratios:
+    """Of the ratios of a market's splits after an earlier one's end, but for those that it too was restated for."""
+    ratios, shared = np.ones(len(market.symbols)), {(split.time, split.symbol) for split in earlier.splits}
     for split in market.splits:
-        if split.time > after:
+        if split.time > earlier.times[-1] and (split.time, split.symbol) not in shared:
             ratios[market.symbols.index(split.symbol)] *= getattr(split, field)
     return ratios
 
@@ -91,11 +91,12 @@ def _across_the_join(fitted: Fitted, later: Market, known: Restatement, adjacent
 def restatement(fitted: Fitted, history: Market, adjacent: bool) -> Restatement:
     """From the bars that both have, or else from their splits and levels. `adjacent`: it starts as the model ends."""
     own = fitted.history
-    known = Restatement(*(_product(history, own.times[-1], field) for field in ("price_ratio", "volume_ratio")))
+    known = Restatement(*(_product(history, own, field) for field in ("price_ratio", "volume_ratio")))
     if len(common := own.times.intersection(history.times)):
         # A vendor that adjusts its data changes a bar's price and its volume by the same ratio.
         fall = np.exp(mean(np.log(own.prices.loc[common] / history.prices.loc[common]).to_numpy()))
         adjusted = np.abs(np.log(fall)) > np.log(1.1)
+        known = Restatement(*(np.where(adjusted | np.isnan(fall), ratios, 1) for ratios in known))
         if own.volumes is None or history.volumes is None:
             return known._replace(prices=np.where(adjusted, fall, known.prices))
         rise = (history.volumes.loc[common].sum() / own.volumes.loc[common].sum()).to_numpy()
@@ -104,7 +105,7 @@ def restatement(fitted: Fitted, history: Market, adjacent: bool) -> Restatement:
     if history.times[0] > own.times[-1]:
         return _across_the_join(fitted, history, known, adjacent)
     # An earlier history is in older shares, unless it too was adjusted for the splits that came later.
-    since = _product(own, history.times[-1], "volume_ratio")
+    since = _product(own, history, "volume_ratio")
     level = _volume_level(fitted, history[-_DAYS * fitted.session.bars_per_day :])
     older = np.where(np.abs(level + np.log(since)) < np.abs(level), 1 / since, 1)
     return Restatement(older, older)
