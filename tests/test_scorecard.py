@@ -11,8 +11,9 @@ from scipy import stats
 
 import jaxsynth as js
 from jaxsynth.evaluation.datasets import gaussian, sines
-from jaxsynth.evaluation.forecasts import Outcomes, kupiec, score_origin
+from jaxsynth.evaluation.forecasts import Outcomes, score_origin
 from jaxsynth.evaluation.timegan import discriminative_score, predictive_score
+from jaxsynth.evaluation.value_at_risk import kupiec
 from jaxsynth.stats import series
 from jaxsynth.stats.correlation import pairwise
 from tests.conftest import fitted
@@ -40,7 +41,7 @@ def test_crps_and_coverage_of_a_perfect_forecast():
     scores = score_origin(Outcomes(draws, None, draws / 100), Outcomes(outcome[0], None, outcome[0] / 100))
     assert scores["CRPS, volatility"] == pytest.approx(1 / np.sqrt(np.pi), rel=0.01)
     assert scores["coverage, volatility"] == pytest.approx(0.9, abs=0.006)
-    assert kupiec(5, 100) == pytest.approx(1) and kupiec(10, 100) == pytest.approx(0.042, abs=1e-3)
+    assert kupiec(5, 100, 0.05) == pytest.approx(1) and kupiec(10, 100, 0.05) == pytest.approx(0.042, abs=1e-3)
 
 
 @cache
@@ -70,7 +71,7 @@ def card_of_fakes():
         name: js.Paths.from_arrays(np.exp(r.cumsum(1)), v, start_prices=np.ones(ASSETS))
         for name, (r, v) in fakes.items()
     }
-    return js.evaluate(paths, test, train=train, paths=24, progress=False)
+    return js.evaluate(paths, test, train=train, paths=24, thorough=False, progress=False)
 
 
 @pytest.mark.parametrize(
@@ -121,18 +122,38 @@ def test_comets_sv_beats_the_baselines_on_a_market_with_memory():
     assert 0.82 < table["comets-sv"]["coverage, volatility"] < 0.96
 
 
-def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
+@cache
+def card_with_a_peg():
     market = js.simulated_market(2, days=500, bars_per_day=1)
-    names = ["<script>alert(1)</script>", r"$\oops$"]
-    market = js.Market.from_array(market.prices, market.volumes, symbols=names, times=market.times)
+    names = ["<script>alert(1)</script>", r"$\oops$", "PEG"]
+    prices, volumes = market.prices.assign(PEG=1.0), market.volumes.assign(PEG=0.0)
+    market = js.Market.from_array(prices, volumes, symbols=names, times=market.times)
     train, test = replace(market, source="<b>.csv").split(0.8)
-    card = js.evaluate({"<i>mine": js.fit(train, "gbm")}, test, train=train, paths=24, progress=False)
+    return js.evaluate({"<i>mine": js.fit(train, "gbm")}, test, train=train, paths=24, progress=False)
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
+    card = card_with_a_peg()
     card.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert not any(text in page for text in ("<script", "<i>", "<b>", "http:", "https:"))
     assert "&lt;i&gt;mine is" in page and page.count("data:image/png") == 7
+    assert all(f">{text}<" in page for text in ("HAR", "FHS", "worst day (%), low", "detection score"))
     rows = json.loads(card.to_json())["rows"]
     assert {"part": "facts", "measure": "facts ratio", "source": "garch", "value": 1.0, "error": 0.0} in rows
+
+
+def test_every_model_gets_every_score_though_a_symbol_is_pegged():
+    card = card_with_a_peg()
+    table = card.to_pandas()
+    assert {"forecasts", "value at risk", "daily", "detection"} < set(card.parts())
+    assert np.isfinite(table[["<i>mine", "garch", "bootstrap"]]).all(axis=None)
+    assert table["garch"]["days tested"] == 100 and table["FHS"]["99% VaR, breaches due"] == 1
+    for what in ("volatility", "volume"):
+        scores = table.loc[f"CRPS, {what}"]
+        assert table["garch"][f"{what} CRPS over HAR's"] == pytest.approx(scores["garch"] / scores["HAR"])
+        assert scores["HAR"] < 0.3
+    assert "Its one-day 99% VaR is breached on" in repr(card)
 
 
 def test_a_model_is_not_scored_on_what_it_was_trained_on(market):

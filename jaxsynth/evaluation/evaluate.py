@@ -10,14 +10,17 @@ import pandas as pd
 from jaxsynth.api import fit
 from jaxsynth.engine.model import Model
 from jaxsynth.engine.progress import progress_bar
-from jaxsynth.engine.sample.histories import conform
-from jaxsynth.engine.sample.request import Options
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
-from jaxsynth.evaluation import copying, footprint, forecasts, free_running
+from jaxsynth.evaluation import copying, footprint, free_running
+from jaxsynth.evaluation.daily import daily_facts
+from jaxsynth.evaluation.detection import detection_score
+from jaxsynth.evaluation.forecasts import score_forecasts
 from jaxsynth.evaluation.free_running import Measured
+from jaxsynth.evaluation.periods import both_periods, origins_at, quietly
 from jaxsynth.evaluation.scorecard import Scorecard
-from jaxsynth.evaluation.scores import LATER, REAL, Evidence
-from jaxsynth.io.market import Market, Source, read
+from jaxsynth.evaluation.scores import FHS, HAR, LATER, REAL, Evidence
+from jaxsynth.evaluation.value_at_risk import backtest_var
+from jaxsynth.io.market import Market, Source
 from jaxsynth.io.paths import Paths
 from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.stats.facts import Stretch, stretch_bars
@@ -32,31 +35,17 @@ _VALUES_AT_ONCE = 5_000_000
 
 @dataclass(frozen=True)
 class _Trial:
-    """The training and test periods as one market, and what is asked of a model on it."""
+    """Free-running paths from the training period, and the real stretches to compare them with."""
 
     train: Market
-    test: Market
     length: int
     """The bars of a free-running path."""
     paths: int
     seed: int
 
     @cached_property
-    def whole(self) -> Market:
-        return self.train.joined(self.test)
-
-    @cached_property
-    def bars(self) -> Bars:
-        return to_bars(self.whole)
-
-    @cached_property
     def training(self) -> Bars:
         return to_bars(self.train)
-
-    def stream(self, model: Model, paths: int, chunk: int, steps: int, origins: pd.Index) -> Iterator[Paths]:
-        options: Options = {"steps": steps, "history": self.whole, "origins": origins, "seed": self.seed}
-        with model.planner.quietly():
-            return model.stream(paths, chunk=chunk, **options | Options(distributed=False, progress=False))
 
     @property
     def day(self) -> int:
@@ -66,24 +55,22 @@ class _Trial:
     def starts(self) -> np.ndarray:
         return free_running.stretch_starts(self.training, self.length)
 
-    def origins(self, starts: np.ndarray) -> pd.Index:
-        return self.whole.times[np.searchsorted(self.bars.rows, starts)]
-
     def real(self, bars: Bars, length: int) -> Measured:
         starts = free_running.stretch_starts(bars, length)
         stretches = (free_running.real_stretch(bars, start, length) for start in starts)
-        return free_running.measure(stretches, len(starts), self.day)
+        return free_running.measure(stretches, len(starts), self.day)._replace(starts=starts)
 
     def run_freely(self, model: Model) -> Measured:
-        each = -(-self.paths // len(self.starts))
+        each, places = -(-self.paths // len(self.starts)), self.training.rows
 
         def stretches() -> Iterator[Stretch]:
             # After a half day, the history ends early; the bars up to that day's usual close are skipped.
-            skips = self.starts - 1 - self.bars.rows[np.searchsorted(self.bars.rows, self.starts) - 1]
+            skips = self.starts - 1 - places[np.searchsorted(places, self.starts) - 1]
             steps = self.length + int(skips.max())
             # Several origins at once fill the sampler's batches.
             together = int(np.clip(_VALUES_AT_ONCE // (each * steps * len(model.symbols)), 1, -(-32 // each)))
-            chunks = self.stream(model, each, each * together, steps, self.origins(self.starts))
+            options = {"steps": steps, "history": self.train, "origins": origins_at(self.train, places, self.starts)}
+            chunks = quietly(model, model.stream, each, chunk=each * together, seed=self.seed, **options)
             groups = (chunk[first : first + each] for chunk in chunks for first in range(0, len(chunk), each))
             for start, skip, paths in zip(self.starts, skips, groups, strict=True):
                 like = free_running.real_stretch(self.training, start, self.length)
@@ -97,7 +84,7 @@ class _Trial:
                     cut, like.slots, self._opens(paths.timelines[paths.origin[0]])[rows], like
                 )
 
-        return free_running.measure(stretches(), each * len(self.starts), self.day)
+        return free_running.measure(stretches(), each * len(self.starts), self.day)._replace(each=each)
 
     def _opens(self, times: pd.Index) -> np.ndarray:
         days, slots = self.train.session.locate(times)
@@ -123,23 +110,6 @@ class _Trial:
         stretches = free_running.generated_stretches(cut, slots[: self.length], self._opens(times)[: self.length])
         return free_running.measure(stretches, len(cut), self.day)
 
-    def forecast(self, model: Model) -> pd.DataFrame:
-        """One row of scores for each origin in the test period."""
-        bars, length = self.bars, forecasts.horizon(self.day)
-        starts = forecasts.forecast_starts(bars, int(bars.rows[len(self.train)]), self.day)
-        if not len(starts):
-            return pd.DataFrame()
-        origins, draws = self.origins(starts), forecasts.DRAWS
-        chunks = self.stream(model, draws, draws, length, origins)
-        scores = []
-        for start, paths in zip(starts, chunks, strict=True):
-            real = free_running.real_stretch(bars, start, length)
-            drawn, outcome = (forecasts.outcomes(x.returns, x.volumes, bars, start) for x in (paths, real))
-            moving = paths.returns.any((0, 1))  # No volatility is forecast for a pegged or an unlisted symbol.
-            outcome = outcome._replace(volatility=np.where(moving, outcome.volatility, np.nan))
-            scores.append(forecasts.score_origin(drawn, outcome))
-        return pd.DataFrame(scores, origins)
-
 
 def _named(subjects: Subject | Sequence[Subject] | Mapping[str, Subject]) -> dict[str, Subject]:
     listed = list(
@@ -152,40 +122,10 @@ def _named(subjects: Subject | Sequence[Subject] | Mapping[str, Subject]) -> dic
     if not listed or not all(isinstance(subject, Model | Paths) for subject in listed):
         raise JaxsynthError("evaluate takes a Model or Paths, or a list or dict of them.")
     names = list(map(str, subjects)) if isinstance(subjects, Mapping) else [getattr(s, "name", "paths") for s in listed]
-    if taken := [name for name in names if name in (REAL, LATER)]:
-        raise JaxsynthError(f"The name {taken[0]!r} is used for real data. Choose another.")
+    if taken := [name for name in names if name in (REAL, LATER, HAR, FHS)]:
+        raise JaxsynthError(f"The scorecard uses the name {taken[0]!r} for a column of its own. Choose another.")
     numbered = [f"{name} {names[:i].count(name) + 1}" if name in names[:i] else name for i, name in enumerate(names)]
     return dict(zip(numbered, listed, strict=True))
-
-
-def _periods(
-    subjects: dict[str, Subject], test: Market | Source, train: Market | Source | None
-) -> tuple[Market, Market]:
-    models = {name: subject for name, subject in subjects.items() if isinstance(subject, Model)}
-    first = next(iter(models.values()), None)
-    if train is None:
-        if first is None or tuple(first.history.times[[0, -1]]) != tuple(first.training_range):
-            raise JaxsynthError("evaluate needs train=, the data that the model was fitted to.")
-        train = first.history
-    if first is not None:
-        train = conform(train, first.history)
-    train = train if isinstance(train, Market) else read(train)
-    if "values" in train.channels:
-        raise DataError("The scorecard is for prices. For plain values, use jaxsynth.evaluation.timegan.")
-    test = conform(test, train)
-    for name, model in models.items():
-        if model.symbols != train.symbols or (model.history.volumes is None) != (train.volumes is None):
-            raise JaxsynthError(f"{name} has other symbols or fields than the first model. Evaluate it apart.")
-        if model.training_range[1] >= test.times[0]:
-            raise DataError(
-                f"{name} was trained up to {model.training_range[1]}, so it has seen the test period, "
-                f"which starts at {test.times[0]}."
-            )
-    if train.times[-1] >= test.times[0]:
-        raise DataError(f"The test period must follow the training period, which ends at {train.times[-1]}.")
-    if len(test) <= _LEAST_BARS:
-        raise DataError(f"The test period has {len(test)} bars, and needs more than {_LEAST_BARS}.")
-    return train, test
 
 
 def evaluate(
@@ -195,6 +135,7 @@ def evaluate(
     train: Market | Source | None = None,
     paths: int = 96,
     seed: int = 0,
+    thorough: bool = True,
     progress: bool = True,
 ) -> Scorecard:
     """Score models, or paths made by another tool, beside `garch`, `bootstrap` and real later data.
@@ -205,23 +146,33 @@ def evaluate(
         train: The training data. It may be left out if the model carries all of it.
         paths: The number of free-running paths for each model.
         seed: For the paths.
+        thorough: Include the one-day Value at Risk, the daily facts and the detection score. They need ten or more
+            times the paths of the rest, which takes long with a slow model.
         progress: Show a progress bar.
     """
     named = _named(subjects)
-    train, test = _periods(named, test, train)
+    train, test = both_periods({name: x for name, x in named.items() if isinstance(x, Model)}, train, test)
+    if len(test) <= _LEAST_BARS:
+        raise DataError(f"The test period has {len(test)} bars, and needs more than {_LEAST_BARS}.")
     given = [subject.prices.shape[1] for subject in named.values() if isinstance(subject, Paths)]
     length = min([stretch_bars(len(train), train.session.bars_per_day), *given])
     if length < _LEAST_BARS:
         raise DataError(f"The scorecard needs paths of {_LEAST_BARS} bars, and three times as many training bars.")
-    trial = _Trial(train, test, length, whole_number("paths", paths), seed)
+    trial = _Trial(train, length, whole_number("paths", paths), seed)
     footprint.check_fits(train, test, length, trial.paths, sum(isinstance(x, Model) for x in named.values()))
 
-    everyone, measured, scores, fans = dict(named), {}, {}, {}
+    everyone, measured, fans = dict(named), {}, {}
+    forecasts, backtests, daily, detections = {}, {}, {}, {}
     with progress_bar("Evaluating", len({*named, *BASELINES}) + 1, progress) as bar:
         everyone |= {name: fit(train, name) for name in BASELINES if name not in named}
         for name, subject in everyone.items():
             if isinstance(subject, Model):
-                measured[name], scores[name] = trial.run_freely(subject), trial.forecast(subject)
+                measured[name] = trial.run_freely(subject)
+                forecasts[name] = score_forecasts(subject, train, test, seed=seed)
+                if thorough:
+                    backtests[name] = backtest_var(subject, train, test, seed=seed)
+                    daily[name] = daily_facts(subject, train, seed=seed)
+                    detections[name] = detection_score(subject, train, seed=seed)
             else:
                 measured[name] = trial.given(subject)
             if name in named:
@@ -238,12 +189,22 @@ def evaluate(
         nearest = copying.nearest_distances(trial.training.returns, [*sources, [later.returns]])
         real = trial.real(trial.training, length)
         distances = {
-            n: free_running.distances(m, real, isinstance(everyone.get(n), Model)) for n, m in measured.items()
+            n: free_running.distances(m, real, length, isinstance(everyone.get(n), Model)) for n, m in measured.items()
         }
         bar.advance(1)
     logs = {name: subject.log for name, subject in named.items() if isinstance(subject, Model)}
-    nearest_by_name = dict(zip(measured, nearest, strict=True))
-    return Scorecard(
-        list(named),
-        Evidence(train, test, length, {REAL: real, **measured}, distances, scores, nearest_by_name, fans, logs),
+    evidence = Evidence(
+        train=train,
+        test=test,
+        length=length,
+        measured={REAL: real, **measured},
+        distances=distances,
+        forecasts=forecasts,
+        backtests=backtests,
+        daily=daily,
+        detections=detections,
+        nearest=dict(zip(measured, nearest, strict=True)),
+        fans=fans,
+        logs=logs,
     )
+    return Scorecard(list(named), evidence)

@@ -3,16 +3,25 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
-from scipy.special import xlogy
-from scipy.stats import chi2
 
-from jaxsynth.market.bars import Bars
+from jaxsynth.engine.model import Model
+from jaxsynth.evaluation import har
+from jaxsynth.evaluation.estimates import Estimate, blocks, clustered_mean, clustered_ratio, comparison
+from jaxsynth.evaluation.free_running import real_stretch
+from jaxsynth.evaluation.periods import both_periods, origins_at, quietly
+from jaxsynth.evaluation.value_at_risk import kupiec
+from jaxsynth.io.market import Market, Source
+from jaxsynth.market.bars import Bars, to_bars
 from jaxsynth.stats.series import crps, mean
 
 DRAWS = 96
 MOST_ORIGINS = 360
 VAR_LEVEL = 0.05
+
+_MOST_EXAMPLES = 200_000
+"""The origins times the assets that HAR is fitted to."""
 
 
 class Outcomes(NamedTuple):
@@ -26,19 +35,33 @@ def horizon(bars_per_day: int) -> int:
     return 20 if bars_per_day < 13 else min(150, bars_per_day * 150 // 390)
 
 
-def forecast_starts(bars: Bars, first: int, bars_per_day: int) -> Int[np.ndarray, " origin"]:
-    """Three times in each day from position `first` on; for daily bars, one in five."""
+def forecast_starts(
+    bars: Bars, first: int, bars_per_day: int, most: int = MOST_ORIGINS, times_a_day: int = 3
+) -> Int[np.ndarray, " origin"]:
+    """Some times in each day from position `first` on; for daily bars, one in five."""
     length = horizon(bars_per_day)
     starts = np.arange(first, len(bars.slots) - length + 1)
     if bars_per_day < 13:
         starts = starts[::5]
     else:
-        times = np.linspace(bars_per_day // 13, bars_per_day - length, 3).astype(int)
+        times = np.linspace(bars_per_day // 13, bars_per_day - length, times_a_day).astype(int)
         starts = starts[np.isin(bars.slots[starts], times)]
     seen = np.concatenate([[0], np.cumsum(np.isfinite(bars.returns).any(1))])
     # An origin is the bar after a real one, with most of its horizon traded.
     starts = starts[np.isin(starts - 1, bars.rows) & (seen[starts + length] - seen[starts] > length / 2)]
-    return starts[np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_ORIGINS)).round().astype(int))]
+    return starts[np.unique(np.linspace(0, len(starts) - 1, min(len(starts), most)).round().astype(int))]
+
+
+def without_overlap(starts: Int[np.ndarray, " origin"], length: int) -> list[int]:
+    """The first origin, and each next one whose horizon begins after the last one's has ended."""
+    kept = [0]
+    while (following := int(np.searchsorted(starts, starts[kept[-1]] + length))) < len(starts):
+        kept.append(following)
+    return kept
+
+
+def _log_volatility(squares: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    return np.log(squares + 1e-14) / 2
 
 
 def outcomes(
@@ -55,7 +78,7 @@ def outcomes(
     volume = None
     if volumes is not None and real.volumes is not None:
         volume = np.log1p(np.where(np.isfinite(real.volumes[rows]), volumes, 0).sum(-2)) + blank
-    return Outcomes(np.log((returns**2).sum(-2) + 1e-14) / 2 + blank, volume, returns.sum(-2) + blank)
+    return Outcomes(_log_volatility((returns**2).sum(-2)) + blank, volume, returns.sum(-2) + blank)
 
 
 def score_origin(draws: Outcomes, real: Outcomes) -> dict[str, float]:
@@ -77,8 +100,48 @@ def score_origin(draws: Outcomes, real: Outcomes) -> dict[str, float]:
     return {name: float(mean(np.ravel(x))) for name, x in scores.items()}
 
 
-def kupiec(breaches: int, count: int, level: float = VAR_LEVEL) -> float:
-    """The p-value of Kupiec's test that Value at Risk is breached at its stated rate."""
-    rate = breaches / count
-    statistic = 2 * (xlogy(breaches, rate / level) + xlogy(count - breaches, (1 - rate) / (1 - level)))
-    return float(chi2.sf(statistic, 1))
+def _har_forecasts(
+    model: Model, train: Market, bars: Bars, starts: Int[np.ndarray, " origin"]
+) -> dict[str, har.Forecast]:
+    """By the name of the outcome. Its examples come from nine times of day, which include the three that are tested."""
+    day, training = train.session.bars_per_day, to_bars(train)
+    examples = forecast_starts(training, 1, day, _MOST_EXAMPLES // len(train.symbols), 9)
+    design = har.Design(bars.slots, len(training.slots), examples, starts, horizon(day), day)
+    squares = np.where(np.isin(train.symbols, model.pegged), np.nan, bars.returns**2)
+    found = {"volatility": har.forecast(squares, design, _log_volatility)}
+    return found if bars.volumes is None else found | {"volume": har.forecast(bars.volumes, design, np.log1p)}
+
+
+def score_forecasts(model: Model, train: Market | Source, test: Market | Source, *, seed: int = 0) -> pd.DataFrame:
+    """Score a model's forecasts of the test period, beside those of a HAR regression fitted to the training period.
+
+    Returns:
+        A row for each measure, with the model's `value` and `error`, and HAR's `baseline` and `baseline error`.
+        It is empty if the test period has no whole horizon.
+    """
+    train, test = both_periods({model.name: model}, train, test)
+    whole, day = train.joined(test), train.session.bars_per_day
+    bars, length = to_bars(whole), horizon(day)
+    starts = forecast_starts(bars, int(bars.rows[len(train)]), day)
+    if not len(starts):
+        return comparison({}, {})
+    regressions, origins = _har_forecasts(model, train, bars, starts), origins_at(whole, bars.rows, starts)
+    chunks = quietly(model, model.stream, DRAWS, chunk=DRAWS, steps=length, history=whole, origins=origins, seed=seed)
+    rows, har_scores = [], {name: np.empty(len(starts)) for name in regressions}
+    for origin, (start, paths) in enumerate(zip(starts, chunks, strict=True)):
+        drawn, real = (outcomes(x.returns, x.volumes, bars, start) for x in (paths, real_stretch(bars, start, length)))
+        moving = paths.returns.any((0, 1))  # No volatility is forecast for a pegged or an unlisted symbol.
+        real = real._replace(volatility=np.where(moving, real.volatility, np.nan))
+        rows.append(score_origin(drawn, real))
+        for name, regression in regressions.items():
+            har_scores[name][origin] = mean(crps(regression.draws(origin), getattr(real, name)))
+
+    # Where horizons run across days, a block holds several, so that few of them reach into the next.
+    scores, clusters = pd.DataFrame(rows), blocks(bars.days[starts], max(3 * (length // day), 1))
+    own = {str(name): clustered_mean(x.to_numpy(), clusters) for name, x in scores.items()}
+    breaches = scores["VaR breaches"].iloc[without_overlap(starts, length)]
+    own["VaR test, p-value"] = Estimate(kupiec(int(breaches.sum()), len(breaches), VAR_LEVEL))
+    for name, x in har_scores.items():
+        own[f"{name} CRPS over HAR's"] = clustered_ratio(scores[f"CRPS, {name}"].to_numpy(), x, clusters)
+    baseline = {f"CRPS, {name}": clustered_mean(x, clusters) for name, x in har_scores.items()}
+    return comparison({"origins": Estimate(len(starts))} | own, baseline)

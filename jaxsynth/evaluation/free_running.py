@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsynth import hardware
+from jaxsynth.evaluation.estimates import Estimate, independent_stretches
 from jaxsynth.io.paths import Paths
 from jaxsynth.market.bars import Bars
 from jaxsynth.stats.facts import DISTRIBUTIONS, FACTS, Statistics, Stretch, stylized_facts
-from jaxsynth.stats.series import mean, wasserstein
+from jaxsynth.stats.series import mean, spread, wasserstein
 
 STARTS = 24
 RESAMPLES = 40
@@ -24,6 +25,20 @@ class Measured(NamedTuple):
     """Each with a leading axis over the stretches."""
     examples: list[Stretch]
     """A few stretches, or their beginnings, for the figures and the copying test."""
+    each: int = 1
+    """The consecutive stretches that share an origin."""
+    starts: Int[np.ndarray, " stretch"] | None = None
+    """Where real stretches begin. They may overlap."""
+
+    def independent(self, length: int) -> float:
+        """How many independent observations the first `length` bars of the stretches amount to."""
+        return len(self.examples) / self.each if self.starts is None else independent_stretches(self.starts, length)
+
+    def mean_of(self, values: Float[np.ndarray, " stretch"], length: int) -> Estimate:
+        """Of a statistic of those bars."""
+        by_origin = mean(values.reshape(-1, self.each), 1)
+        count = self.independent(length) * np.isfinite(by_origin).mean()
+        return Estimate(float(mean(values)), float(spread(by_origin) / np.sqrt(count - 1)) if count > 1 else np.nan)
 
     def pooled(self, name: str, rows: Int[np.ndarray, " stretch"] | slice = slice(None)) -> np.ndarray:
         values = self.statistics[name][rows]
@@ -75,18 +90,27 @@ def measure(stretches: Iterable[Stretch], count: int, bars_per_day: int) -> Meas
     return Measured({name: np.stack([f[name] for f in found]) for name in shared}, list(examples))
 
 
-def distances(source: Measured, real: Measured, matched: bool) -> dict[str, Float[np.ndarray, " resample"]]:
+def distances(
+    source: Measured, real: Measured, length: int, matched: bool
+) -> dict[str, Float[np.ndarray, " resample"]]:
     """Each fact's distance from the real stretches: as measured, then over bootstrap resamples.
 
-    `matched` says that the paths come in equal groups, one from the start of each real stretch.
+    A resample has only as many stretches as are independent. `matched` says that the paths come in equal groups, one
+    from the start of each real stretch. A real stretch then brings the paths of the starts that it stands for.
     """
-    real_count, count = (len(m.examples) for m in (real, source))
     rng = np.random.default_rng(0)
-    picks = np.vstack([np.arange(real_count), rng.integers(real_count, size=(RESAMPLES, real_count))])
+
+    def resamples(measured: Measured) -> Int[np.ndarray, "resample pick"]:
+        return rng.integers(len(measured.examples), size=(RESAMPLES, max(round(measured.independent(length)), 2)))
+
+    picks, every = resamples(real), np.arange(len(source.examples))
     if matched:
-        own = np.arange(count).reshape(real_count, -1)[picks].reshape(len(picks), -1)
+        width = max(round(len(real.examples) / picks.shape[1]), 1)
+        nearby = np.clip(picks - width // 2, 0, len(real.examples) - width)[..., None] + np.arange(width)
+        own = every.reshape(len(real.examples), -1)[nearby].reshape(RESAMPLES, -1)
     else:
-        own = np.vstack([np.arange(count), rng.integers(count, size=(RESAMPLES, count))])
+        own = resamples(source)
+    samples = [(every, np.arange(len(real.examples))), *zip(own, picks, strict=True)]
 
     def distance(name: str, ours: np.ndarray, theirs: np.ndarray) -> float:
         a, b = source.pooled(name, ours), real.pooled(name, theirs)
@@ -95,4 +119,4 @@ def distances(source: Measured, real: Measured, matched: bool) -> dict[str, Floa
         return float(mean(np.abs(a[: len(b)] - b[: len(a)]).ravel()))
 
     names = [name for name in FACTS if name in source.statistics and name in real.statistics]
-    return {name: np.array([distance(name, *rows) for rows in zip(own, picks, strict=True)]) for name in names}
+    return {name: np.array([distance(name, *rows) for rows in samples]) for name in names}

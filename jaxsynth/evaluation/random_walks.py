@@ -7,9 +7,12 @@ from jaxtyping import Float
 
 from jaxsynth import stats
 from jaxsynth.stats.patterns import WINDOW
+from jaxsynth.stats.series import mean
 
 HORIZONS = (2, 4, 8, 16)
 LEVEL = 0.05
+BAND = "autocorrelation band, ±"
+"""The one result that belongs to all the paths together."""
 _MOST_ASSETS = 8
 
 
@@ -31,7 +34,7 @@ def evidence(
         "skew": moments.skew,
         "excess kurtosis": moments.kurtosis,
         "autocorrelation at lag 1": bands.paths[:, 0],
-        "autocorrelation band, ±": np.array([(bands.high - bands.low).mean() / 2 if len(returns) > 1 else np.nan]),
+        BAND: np.array([(bands.high - bands.low).mean() / 2 if len(returns) > 1 else np.nan]),
     }
     patterns = stats.chart_patterns(np.exp(log_prices[:most_charts]))
     return found | {f"{name} in 1,000 bars": rates for name, rates in patterns.items()}
@@ -39,11 +42,14 @@ def evidence(
 
 def of_stretches(
     stretches: Sequence[Float[np.ndarray, "time asset"]], real: Float[np.ndarray, "bar asset"], length: int
-) -> dict[str, Float[np.ndarray, " value"]]:
-    """`evidence` for the first `length` observed returns of each stretch, pooled over a few assets."""
-    found = []
-    for asset in range(0, real.shape[1], -(-real.shape[1] // _MOST_ASSETS)):
+) -> dict[str, Float[np.ndarray, " stretch"]]:
+    """`evidence` for the first `length` observed returns of each stretch, as a mean over a few assets."""
+    assets, found = range(0, real.shape[1], -(-real.shape[1] // _MOST_ASSETS)), dict[str, np.ndarray]()
+    for row, asset in enumerate(assets):
         paths = [x[np.isfinite(x[:, asset]), asset][:length] for x in stretches]
-        if length >= WINDOW and (whole := [x for x in paths if len(x) == length and x.any()]):
-            found.append(evidence(np.stack(whole), real[np.isfinite(real[:, asset]), asset]))
-    return {name: np.concatenate([f[name] for f in found]) for name in (found[0] if found else ())}
+        if length >= WINDOW and (whole := [i for i, x in enumerate(paths) if len(x) == length and x.any()]):
+            results = evidence(np.stack([paths[i] for i in whole]), real[np.isfinite(real[:, asset]), asset])
+            for name, values in results.items():
+                table = found.setdefault(name, np.full((len(assets), len(stretches)), np.nan))
+                table[row, whole[: len(values)]] = values
+    return {name: mean(table) for name, table in found.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxsynth import __version__
-from jaxsynth.evaluation import forecasts
+from jaxsynth.evaluation import daily, detection, forecasts, value_at_risk
 from jaxsynth.evaluation.figures import FIGURES
 from jaxsynth.evaluation.scores import LATER, REAL, Scores, cell
 from jaxsynth.market.plot import plot_paths
@@ -43,7 +43,7 @@ def _tables(card: Scores) -> dict[str, dict[str, Any]]:
         shown = values.loc[measures].dropna(axis=1, how="all")
         rows = []
         for measure, row in shown.iterrows():
-            lower_wins = part == "facts" or str(measure).startswith("CRPS")
+            lower_wins = part == "facts" or any(word in str(measure) for word in ("CRPS", "loss"))
             best = row.drop([REAL, LATER], errors="ignore").min() if lower_wins else np.nan
             cells = [
                 {"value": cell(str(measure), x), "error": cell("", errors.loc[measure, source]), "best": x == best}
@@ -66,6 +66,8 @@ def render(card: Scores) -> str:
         length=evidence.length,
         horizon=forecasts.horizon(evidence.train.session.bars_per_day),
         draws=forecasts.DRAWS,
-        origins=len(evidence.forecasts["garch"]),
+        var_paths=value_at_risk.PATHS,
+        daily_paths=daily.PATHS,
+        window=detection.window_bars(evidence.train.session.bars_per_day),
         version=__version__,
     )
