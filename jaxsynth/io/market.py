@@ -14,7 +14,7 @@ from jaxsynth.files import PathLike
 from jaxsynth.io.read import cells, resample, tables
 from jaxsynth.io.read.clean import clean
 from jaxsynth.io.read.columns import Hints, Table
-from jaxsynth.io.read.joining import joined
+from jaxsynth.io.read.joining import joined, on_one_clock
 from jaxsynth.io.read.splits import Splits
 from jaxsynth.io.read.stamps import check_layout
 from jaxsynth.market.market import MarketData, Repair
@@ -128,7 +128,7 @@ def read(
     del parts
     if not timezone and hours == "regular" and calendar:
         timezone = str(exchange(calendar).tz)
-    rows = resample.on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None))
+    rows = on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None))
     market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until, hours)))
     if until is not None and (absent := [symbol for symbol in symbols or () if symbol not in market.prices]):
         raise DataError(f"{label} has no bar of {listing(absent)} before {until}.")

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from jaxsynth.errors import DataError
-from jaxsynth.io.read import mixtures, repairs, resample
-from jaxsynth.io.read.hours import learn_session, numbered
+from jaxsynth.io.read import mixtures, prices, repairs, resample
+from jaxsynth.io.read.conflicts import refuse_clashes
 from jaxsynth.io.read.jumps import repair_jumps
+from jaxsynth.io.read.rows import collapse_duplicates, drop_empty_prices, drop_filled_weekends, in_order
 from jaxsynth.io.read.splits import Splits, listed_splits, never_split
 from jaxsynth.io.read.thin import fill_untraded_bars
 from jaxsynth.io.read.until import laid_out_until
@@ -34,31 +35,30 @@ def clean(
 ) -> MarketData:
     """Apply every repair in turn, and tell the user once.
 
-    `rows` has `time`, `symbol` and `price`. It may have `volume`, and `adjusted`, which is True where the price came
-    from a column of adjusted closes. `made` holds the repairs that were made before.
+    `rows` has `time`, `symbol` and `price`. It may have `volume`, `bid` and `ask`, and `adjusted`, which is True where
+    the price came from a column of adjusted closes. `made` holds the repairs that were made before.
     """
 
     def lay_out(rows: pd.DataFrame) -> tuple[MarketData, set[str]]:
         """The bars, with the repairs that they needed, and the symbols that cannot have splits."""
         repaired = list(made)
-        rows = repairs.drop_empty_prices(rows, source, repaired)
+        rows = drop_empty_prices(rows, source, repaired)
         try:
             rows = rows if hours is None else within_hours(rows, hours, calendar, repaired)
             dated = rows["time"].dtype.kind == "M" and (session is None or session.dated)
-            rows = repairs.drop_filled_weekends(rows, repaired) if dated else rows
+            rows = drop_filled_weekends(rows, repaired) if dated else rows
             unsplit = never_split(rows)
             rows = rows.drop(columns="adjusted", errors="ignore")
             rows = resample.in_bars(rows, bar, session, repaired) if dated else rows
-            rows = repairs.collapse_duplicates(rows, repaired)
+            rows = collapse_duplicates(rows, repaired)
             rows = mixtures.on_shared_days(rows, repaired) if dated and not session else rows
-            regular = session or learn_session(numbered(rows["time"])[1], calendar)
-            return replace(repairs.on_session(rows, regular, source, repaired), repairs=tuple(repaired)), unsplit
+            market = repairs.on_session(rows, session, calendar, source, repaired)
+            return replace(market, repairs=tuple(repaired)), unsplit
         except DataError as error:
             raise DataError(f"{source}: {error}") from None
 
-    # Every step groups by symbol, which is several times faster with codes than with text.
-    codes, symbols = pd.factorize(rows["symbol"])
-    rows = rows.assign(symbol=pd.Categorical.from_codes(codes, list(symbols)))
+    rows = prices.positive_prices(prices.mid_prices(in_order(rows), made), source, made)
+    refuse_clashes(rows, source)
     market, unsplit = lay_out(rows) if until is None else laid_out_until(lay_out, rows, until, session, source)
     made = list(market.repairs)
     listed = listed_splits(market, splits, ignore_later=until is not None)

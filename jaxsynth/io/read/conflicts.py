@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxsynth.errors import DataError
+from jaxsynth.io.read.rows import sorting, superseded
 
 FAR = 0.05
 """Log prices that differ by more than this at one time are not revisions of each other."""
@@ -43,19 +44,15 @@ class Steps(NamedTuple):
 
 def prices_of(rows: pd.DataFrame) -> Prices:
     time = rows["time"].to_numpy("datetime64[us]").view(np.int64)
-    if rows["offset"].notna().any():
+    if "offset" in rows:
         time = time - (1e6 * rows["offset"].fillna(0).to_numpy()).astype(np.int64)
     return Prices(time, rows["price"].abs().to_numpy())
 
 
 def steps_of(rows: Prices, securities: Int[np.ndarray, " row"]) -> Steps:
-    order = np.flatnonzero(rows.price > 0)
-    # Most files are in order of time already, and then the cheaper sort is enough.
-    order = order[np.argsort(securities[order].astype(np.min_scalar_type(securities.max())), kind="stable")]
-    same = np.diff(securities[order]) == 0
-    if ((gaps := np.diff(rows.time[order]))[same] < 0).any():
-        order = order[np.lexsort((rows.time[order], securities[order]))]
-        gaps = np.diff(rows.time[order])
+    order = sorting(securities, rows.time)
+    order = order[rows.price[order] > 0]
+    same, gaps = np.diff(securities[order]) == 0, np.diff(rows.time[order])
     size, end = np.abs(np.diff(np.log(rows.price[order]))), order[1:][same]
     return Steps(securities[end], order[:-1][same], end, size[same], gaps[same] == 0)
 
@@ -82,6 +79,8 @@ def _revised(rows: Prices, steps: Steps) -> pd.Index:
 
 def refuse_clashes(rows: pd.DataFrame, source: str) -> None:
     """Many conflicting rows are several securities under one name, and the last of them must not simply win."""
+    if not superseded(rows).any():
+        return
     priced, (securities, symbols) = prices_of(rows), pd.factorize(rows["symbol"])
     steps = steps_of(priced, securities)
     clashing = find_clashing(priced, steps)

@@ -53,15 +53,6 @@ def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
     return replace(session, start=start, offsets=tuple(offsets.tolist()), weekdays=weekdays)
 
 
-def numbered(times: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index]:
-    """Each row's place among the distinct times, and those times in order."""
-    index = pd.Index(times)
-    if not index.is_monotonic_increasing:
-        return index.factorize(sort=True)
-    new = np.append(True, index[1:] != index[:-1])
-    return np.cumsum(new) - 1, index[new]
-
-
 def commonest(values: Int[np.ndarray, " n"]) -> int:
     """Of several that are equally common, the smallest."""
     distinct, counts = np.unique(values, return_counts=True)

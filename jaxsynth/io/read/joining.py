@@ -1,14 +1,16 @@
-"""The rows of all a source's tables as one table, with one security to a symbol and nothing but real prices."""
+"""The rows of all a source's tables as one table, with one security to a symbol and one clock."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read import conflicts, keys, prices
+from jaxsynth.errors import DataError, JaxsynthError, listing
+from jaxsynth.io.read import keys
 from jaxsynth.io.read.columns import Hints
 from jaxsynth.io.read.tables import Rows
 from jaxsynth.market.market import Repair
+from jaxsynth.market.session import Session
 
 
 def _summed(repairs: Sequence[Repair]) -> list[Repair]:
@@ -35,7 +37,25 @@ def joined(parts: Sequence[Rows], source: str, hints: Hints, made: list[Repair])
         if missing := [symbol for symbol in hints.symbols if symbol not in order]:
             raise DataError(f"{source} lacks {listing(missing)}; it has {listing(order)}.")
         rows = rows[rows["symbol"].isin(hints.symbols)]
-    rows = prices.positive_prices(prices.mid_prices(rows, made), source, made)
-    if len(rows):
-        conflicts.refuse_clashes(rows, source)
     return rows, list(hints.symbols or order)
+
+
+def on_one_clock(rows: pd.DataFrame, epoch: bool, zone: str | None) -> pd.DataFrame:
+    """An offset names no time zone, so the wall clock beside it is kept wherever that says enough.
+
+    With `zone`, times that say what instant they are move to it, and the others are taken to be in it.
+    """
+    times, offset = rows["time"], rows["offset"]
+    if offset.notna().all():
+        utc = times - pd.to_timedelta(offset, "s")
+        several = np.ptp(offset) > 0 and (times != times.dt.normalize()).any()
+        # Markets in different zones, or one that trades through a change of the clocks.
+        several = several and (np.ptp(offset) > 3600 or times.nunique() != utc.nunique())
+        times = utc.dt.tz_localize("UTC") if zone or several or not offset.any() else times
+    if zone:
+        try:
+            times = times.dt.tz_localize("UTC") if epoch else times
+            times = pd.Series(Session(tz=zone).label(pd.DatetimeIndex(times)), rows.index)
+        except (KeyError, ValueError):
+            raise JaxsynthError(f"Unknown time zone {zone!r}. Use a name such as America/New_York.") from None
+    return rows.drop(columns="offset").assign(time=times.dt.as_unit("us"))

@@ -7,10 +7,11 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read.hours import HALF_HOUR, SHORTEST_DAY, WEEK, bar_size, commonest, learn_session, numbered
+from jaxsynth.io.read.hours import HALF_HOUR, SHORTEST_DAY, WEEK, bar_size, commonest, learn_session
+from jaxsynth.io.read.rows import by_symbol, numbered
 from jaxsynth.io.read.window import within_hours
 from jaxsynth.market.market import Repair
-from jaxsynth.market.session import DAY, seconds, weekday
+from jaxsynth.market.session import DAY, Session, seconds, weekday
 
 _TOLERATED = 0.1
 """The share of the day for which a symbol may be closed. It overstates the symbol's volatility by about 5%."""
@@ -29,6 +30,11 @@ class _Timetable(NamedTuple):
     partial: dict[str, np.ndarray]
     """The places of each symbol that lacks more than the tolerated share of the times between its first and last."""
 
+    def session_of(self, symbols: list[str]) -> tuple[Session, Int[np.ndarray, " own"]]:
+        """The session of some of the `partial` symbols alone, and the places at which any of them prints."""
+        places = np.unique(np.concatenate([self.partial[symbol] for symbol in symbols]))
+        return learn_session(self.times[places]), places
+
 
 class Mismatch(NamedTuple):
     """Symbols that cannot share bars of this size with the rest."""
@@ -42,10 +48,8 @@ class Mismatch(NamedTuple):
 
 def _timetable(rows: pd.DataFrame) -> _Timetable:
     places, times = numbered(rows["time"])
-    partial = {}
-    for symbol, own in rows.groupby("symbol", observed=True).indices.items():
-        if len(own) < (1 - _TOLERATED) * (np.ptp(places[own]) + 1):
-            partial[symbol] = np.unique(places[own])
+    printed = {symbol: places[own] for symbol, own in by_symbol(rows).items()}
+    partial = {symbol: own for symbol, own in printed.items() if len(own) < (1 - _TOLERATED) * (own[-1] - own[0] + 1)}
     return _Timetable(times, seconds(times), places, partial)
 
 
@@ -99,7 +103,7 @@ def on_shared_days(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
 
     A coin's move over a dropped weekend becomes part of its move into Monday, so every symbol keeps its risk.
     """
-    if rows["symbol"].nunique() == 1:
+    if len(by_symbol(rows)) == 1:
         return rows
     table = _timetable(rows)
     if found := mismatch(rows, table):
@@ -111,16 +115,15 @@ def on_shared_days(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
             groups.setdefault(closed.tobytes(), []).append(symbol)
     shared = np.ones(len(table.times), bool)
     for symbols in groups.values():
-        places = np.unique(np.concatenate([table.partial[symbol] for symbol in symbols]))
-        session = learn_session(table.times[places])
+        session, places = table.session_of(symbols)
         days = session.locate(table.times)[0]
         unlisted = (days < days[places[0]]) | (days > days[places[-1]])
         shared &= np.isin(weekday(days), session.weekdays) & (unlisted | np.isin(days, days[places]))
-    kept = shared[table.of_rows]
-    if not kept.all():
-        closed_symbols = listing(symbol for symbols in groups.values() for symbol in symbols)
-        detail = f"rows of {listing(rows['symbol'][~kept].unique())} on days without {closed_symbols}; dropped"
-        made.append(Repair("unshared days", int((~kept).sum()), detail))
+    if shared.all():
+        return rows
+    kept, closed_symbols = shared[table.of_rows], listing(symbol for symbols in groups.values() for symbol in symbols)
+    detail = f"rows of {listing(rows['symbol'][~kept].unique())} on days without {closed_symbols}; dropped"
+    made.append(Repair("unshared days", int((~kept).sum()), detail))
     return rows[kept]
 
 
@@ -141,7 +144,7 @@ def _refusal(rows: pd.DataFrame, table: _Timetable, found: Mismatch) -> str:
 def _shared_hours(rows: pd.DataFrame, table: _Timetable, symbols: list[str]) -> str | None:
     """The options that keep the hours of the symbols with a shorter day, if all the symbols agree within those."""
     try:
-        session = learn_session(table.times[np.unique(np.concatenate([table.partial[symbol] for symbol in symbols]))])
+        session = table.session_of(symbols)[0]
         if not session.intraday or (session.zone and not session.tz):
             return None
         edges = (session.start, session.start + session.offsets[-1] + session.bar)

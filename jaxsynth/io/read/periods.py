@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxsynth.io.read.hours import FRIDAY, HOUR, SATURDAY, SHORTEST_DAY, SUNDAY, commonest
+from jaxsynth.io.read.rows import by_symbol, in_order
 from jaxsynth.market.market import Repair
 from jaxsynth.market.session import DAY, Session, seconds, weekday
 
@@ -17,7 +18,7 @@ _SUNDAY_BEFORE = -1
 class _Dated(NamedTuple):
     """One symbol's rows."""
 
-    rows: Int[np.ndarray, " row"]
+    rows: slice
     days: Int[np.ndarray, " row"]
     clock: int
     """Its usual time of day."""
@@ -29,16 +30,14 @@ def is_weekly(session: Session) -> bool:
 
 def on_shared_stamps(rows: pd.DataFrame, like: Session | None, made: list[Repair]) -> pd.DataFrame:
     """Restamp daily bars whose time of day depends on the symbol, and weekly bars whose weekday varies."""
-    times, codes = pd.DatetimeIndex(rows["time"]), rows["symbol"].cat.codes.to_numpy()
-    wall = seconds(times)
-    step = _usual_step(wall[codes == np.bincount(codes).argmax()])
+    times, own_rows = pd.DatetimeIndex(rows["time"]), by_symbol(rows).values()
+    step = _usual_step(seconds(times[max(own_rows, key=lambda own: own.stop - own.start)]))
     if step < SHORTEST_DAY or (like and like.intraday):
         return rows
     weekly = step > 4 * DAY if like and is_weekly(like) else not like and 6 * DAY < step < 8 * DAY
-    distinct = pd.unique(wall)
+    distinct = pd.unique(wall := seconds(times))
     if not weekly and len(distinct) == len(np.unique(distinct // DAY)):
         return rows
-    own_rows = list(rows.groupby("symbol", observed=True).indices.values())
     if min(_usual_step(wall[own]) for own in own_rows) < (4 * DAY if weekly else SHORTEST_DAY):
         return rows  # The symbols have bars of different sizes.
     symbols = [_dated(own, wall[own]) for own in own_rows]
@@ -47,10 +46,8 @@ def on_shared_stamps(rows: pd.DataFrame, like: Session | None, made: list[Repair
         days = _week_names(symbols, np.log(rows["price"].to_numpy()), like)
     else:
         days = [symbol.days + (not same_clock and _stamped_the_evening_before(symbol)) for symbol in symbols]
-    order, day = np.concatenate(own_rows), np.empty(len(rows), np.int64)
-    day[order] = np.concatenate(days)
-    shift = np.empty(len(rows), np.int64)
-    shift[order] = day[order] - np.concatenate([symbol.days for symbol in symbols])
+    day = np.concatenate(days)
+    shift = day - np.concatenate([symbol.days for symbol in symbols])
     if same_clock and not shift.any():
         return rows
     shared = wall + shift * DAY if same_clock else day * DAY
@@ -58,15 +55,15 @@ def on_shared_stamps(rows: pd.DataFrame, like: Session | None, made: list[Repair
     moved = like.times(day, np.zeros_like(day)) if like else Session(tz=times.tz).label(moved)  # type: ignore[arg-type]
     if count := int((shared != wall).sum()):
         made.append(Repair("restamped rows", count, f"bars of one {'week' if weekly else 'day'} were given one stamp"))
-    return rows.assign(time=moved)
+    return in_order(rows.assign(time=moved))
 
 
 def _usual_step(wall: Int[np.ndarray, " row"]) -> float:
-    steps = np.diff(np.sort(wall, kind="stable"))
-    return float(np.median(steps[steps > 0])) if steps.any() else np.inf
+    steps = np.diff(wall)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.inf
 
 
-def _dated(rows: Int[np.ndarray, " row"], wall: Int[np.ndarray, " row"]) -> _Dated:
+def _dated(rows: slice, wall: Int[np.ndarray, " row"]) -> _Dated:
     """Summer time can push a stamp across midnight, which does not change its day."""
     clock = commonest(wall % DAY)
     drift = (wall - clock + DAY // 2) % DAY - DAY // 2

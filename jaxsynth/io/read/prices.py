@@ -48,11 +48,11 @@ def signed_quotes(count: int) -> Repair:
 
 def _without_signs(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
     """Negative prices are quotes if their symbol has them only on bars without volume, and near its other prices."""
-    price, symbols = rows["price"], rows["symbol"]
+    price, symbols = rows["price"], rows["symbol"].cat.codes
     negative, size = price < 0, np.log(price.abs().where(price != 0))
     steps = size.groupby(symbols).diff().fillna(size.groupby(symbols).diff(-1)).abs()
     fits = (steps < _NEAR) & ~(rows["volume"] > 0) & (rows["volume"] > 0).groupby(symbols).transform("any")
-    quoted = negative & (fits[negative].groupby(symbols).transform("mean").reindex(rows.index) > 0.9)
+    quoted = negative & (fits.astype(float).where(negative).groupby(symbols).transform("mean") > 0.9)
     if quoted.any():
         made.append(signed_quotes(int(quoted.sum())))
     return rows.assign(price=price.mask(quoted, -price))
@@ -62,7 +62,9 @@ def positive_prices(rows: pd.DataFrame, source: str, made: list[Repair]) -> pd.D
     """Zeros and stray negative prices are missing. A series that is often negative is not a price."""
     if (rows["price"] < 0).any():
         rows = _without_signs(rows, made) if "volume" in rows else rows
-        series = rows["price"][often_negative(rows["price"], rows["symbol"])].groupby(rows["symbol"], sort=False)
+        series = rows["price"][often_negative(rows["price"], rows["symbol"].cat.codes)].groupby(
+            rows["symbol"], observed=True
+        )
         if returns := [symbol for symbol, values in series if are_returns(values)]:
             refuse_returns(source, returns)
         for symbol, values in series:
@@ -88,12 +90,11 @@ def mid_prices(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
     partial = quotes.isna().any(axis=1) & (quotes.notna().any(axis=1) | ((rows["price"].fillna(0) == 0) & traded))
     if not partial.any():
         return rows
-    ordered = rows.sort_values("time", kind="stable")
-    times, symbols, sides = ordered["time"], pd.factorize(ordered["symbol"])[0], []
-    for _, side in quotes.loc[ordered.index].items():
+    times, symbols, sides = rows["time"], rows["symbol"].cat.codes, []
+    for _, side in quotes.items():
         fresh = times - times.where(side.notna()).groupby(symbols).ffill() < _STALE
         # A feed that never gives this side has the other one for its price.
         never = side.groupby(symbols).transform("count") == 0
-        sides.append(side.groupby(symbols).ffill().where(fresh).mask(never, ordered["price"]))
+        sides.append(side.groupby(symbols).ffill().where(fresh).mask(never, rows["price"]))
     made.append(Repair("one-sided quotes", int(partial.sum()), "the other side is the last one given"))
     return rows.assign(price=rows["price"].mask(partial, (sides[0] + sides[1]) / 2))

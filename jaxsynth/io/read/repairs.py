@@ -1,4 +1,4 @@
-"""Repairs to real bars. Each appends what it did to `made`."""
+"""Laying rows out as bars, and finding the bars that are missing or only filled in."""
 
 from dataclasses import replace
 
@@ -7,7 +7,8 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read.hours import numbered
+from jaxsynth.io.read.hours import learn_session
+from jaxsynth.io.read.rows import by_symbol, numbered
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session
 
@@ -16,79 +17,35 @@ MOST_CELLS = 500_000_000
 _NEARBY_DAYS = 5
 
 
-def drop_empty_prices(rows: pd.DataFrame, source: str, made: list[Repair]) -> pd.DataFrame:
-    """Drop the rows without a price, and name the symbols that this leaves with none."""
-    priced = rows["price"].notna()
-    if not priced.any():
-        raise DataError(f"{source} has no prices.")
-    if priced.all():
-        return rows
-    if empty := sorted(set(rows["symbol"].unique()) - set(rows["symbol"][priced].unique())):
-        made.append(Repair("empty symbols", len(empty), f"{listing(empty)} had no prices; dropped"))
-    return rows[priced]
-
-
-def collapse_duplicates(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
-    """Keep one row for each time and symbol: the last in the source."""
-    cells = numbered(rows["time"])[0] * len(rows["symbol"].cat.categories) + rows["symbol"].cat.codes.to_numpy()
-    in_order = np.sort(cells)
-    if not len(repeated := in_order[1:][np.diff(in_order) == 0]):
-        return rows
-    twins = rows[pd.Index(cells).isin(repeated)]
-    exact = twins.duplicated(keep="last")
-    conflicts = twins[~exact][twins[~exact].duplicated(["time", "symbol"], keep="last")]
-    if exact.any():
-        symbols = listing(twins["symbol"][exact].unique())
-        made.append(Repair("duplicate rows", int(exact.sum()), f"exact repeats in {symbols}; collapsed"))
-    if len(conflicts):
-        first = f"{conflicts['symbol'].iloc[0]} at {conflicts['time'].iloc[0]}"
-        made.append(Repair("conflicting rows", len(conflicts), f"the last row wins; the first is {first}"))
-    return rows.drop(exact.index[exact].union(conflicts.index))
-
-
-def drop_filled_weekends(rows: pd.DataFrame, made: list[Repair]) -> pd.DataFrame:
-    """Some feeds repeat Friday's price all weekend, which would pass for a calm market that never closes."""
-    days = rows["time"].dt.day_of_week
-    if not (days == 5).any():
-        return rows
-    in_order = rows.sort_values("time", kind="stable").groupby("symbol", observed=True)
-    still = in_order["price"].diff().reindex(rows.index) == 0
-    saturdays = still[days == 5].groupby(rows["symbol"], observed=True).agg(["mean", "size"])
-    closed = saturdays.index[(saturdays["mean"] > 0.95) & (saturdays["size"] > 1)]
-    filled = still & (days >= 5) & rows["symbol"].isin(closed)
-    if filled.any():
-        made.append(
-            Repair("filled-in weekends", int(filled.sum()), f"Friday's price repeats in {listing(closed)}; dropped")
-        )
-    return rows[~filled]
-
-
-def on_session(rows: pd.DataFrame, session: Session, source: str, made: list[Repair]) -> MarketData:
-    """Lay rows out as time by symbol, without those that fall outside the session."""
+def on_session(
+    rows: pd.DataFrame, session: Session | None, calendar: str | None, source: str, made: list[Repair]
+) -> MarketData:
+    """Lay rows out as time by symbol, without those that fall outside the session. The default is their own session."""
     codes, stamps = numbered(rows["time"])
+    session = session or learn_session(stamps, calendar)
     days, slots = session.locate(session.label(stamps) if session.dated else stamps)
-    regular = slots[codes] >= 0
+    regular = (slots >= 0)[codes]
     if not regular.any():
         raise DataError(f"No row falls on the session ({session}).")
     if not regular.all():
-        detail = f"outside the regular session; dropped, the first at {rows['time'][~regular].min()}"
+        detail = f"outside the regular session; dropped, the first at {stamps[slots < 0][0]}"
         made.append(Repair("irregular rows", int((~regular).sum()), detail))
         rows, codes = rows[regular], codes[regular]
     places, bars = numbered(pd.Series((days * session.bars_per_day + slots)[slots >= 0]))
-    row = places[(np.cumsum(slots >= 0) - 1)[codes]]
-    column, symbols = pd.factorize(rows["symbol"])
+    row, symbols = places[np.cumsum(slots >= 0) - 1][codes], by_symbol(rows)
     if len(pd.unique(days)) * session.bars_per_day * len(symbols) > MOST_CELLS:
         raise DataError(f"Bars times symbols is over the limit of {MOST_CELLS:,}. Use fewer, or longer bars.")
     # Distinct timestamps can share a bar: two times on one date in daily data, say.
-    if len(bars) < len(places) and (lost := pd.Index(row * len(symbols) + column).duplicated(keep="last")).any():
+    if len(bars) < len(places) and (lost := rows.assign(time=row).duplicated(["time", "symbol"], keep="last")).any():
         made.append(Repair("rows sharing a bar", int(lost.sum()), "the last row wins"))
-        rows, row, column = rows[~lost], row[~lost], column[~lost]
+        rows, row, symbols = rows[~lost], row[~lost], by_symbol(rows[~lost])
     times = session.times(*np.divmod(bars.to_numpy(), session.bars_per_day))
 
     def table(field: str) -> pd.DataFrame:
-        values = np.full((len(times), len(symbols)), np.nan, order="F")
-        values[row, column] = rows[field].to_numpy()
-        return pd.DataFrame(values, times, pd.Index(list(symbols), name="symbol"))
+        values, given = np.full((len(times), len(symbols)), np.nan, order="F"), rows[field].to_numpy()
+        for column, own in enumerate(symbols.values()):
+            values[row[own], column] = given[own]
+        return pd.DataFrame(values, times, pd.Index(list(symbols), name="symbol"), copy=False)
 
     return MarketData(table("price"), table("volume") if "volume" in rows else None, session, source=source)
 
@@ -112,20 +69,22 @@ def blank(market: MarketData, cells: Bool[np.ndarray, "time symbol"]) -> MarketD
 def blank_filled_bars(market: MarketData, made: list[Repair]) -> MarketData:
     """Blank runs of one price that are too long to be quiet trading: filled halts, holidays or pasts."""
     filled = np.zeros(market.prices.shape, bool)
-    for column, symbol in enumerate(market.symbols):
-        rows = np.flatnonzero(market.prices[symbol].notna())
-        starts = np.flatnonzero(np.diff(market.prices[symbol].to_numpy()[rows], prepend=np.nan) != 0)
+    for column, prices in enumerate(market.prices.to_numpy().T):
+        rows = np.flatnonzero(np.isfinite(prices))
+        starts = np.flatnonzero(np.diff(prices[rows], prepend=np.nan) != 0)
         lengths = np.diff(starts, append=len(rows))
         if len(starts) < 10:
             continue
         # Were repeats independent, a run this long would turn up in one market out of a million.
         repeat = np.clip((lengths > 1).mean(), 0.01, 0.99)
         longest = max(10, np.log(1e-6 / len(starts)) / np.log(repeat))
+        if lengths.max() <= longest:
+            continue
         run = np.repeat(np.arange(len(starts)), lengths)
         # A real run keeps its first bar. A run at the very start was filled backwards, from its last.
         real = np.where(run == 0, lengths[0] - 1, starts[run]) == np.arange(len(rows))
         stale = lengths[run] > longest
-        if market.volumes is not None and (volumes := market.volumes[symbol].to_numpy()[rows]).any():
+        if market.volumes is not None and (volumes := market.volumes.iloc[:, column].to_numpy()[rows]).any():
             # Changing volume shows that a run was really traded.
             same = np.diff(volumes, prepend=np.nan) == 0
             stale &= ~(volumes > 0) | same | np.roll(same, -1)
@@ -191,7 +150,7 @@ def count_gaps(market: MarketData, made: list[Repair]) -> None:
     first, last = seen.argmax(0), len(seen) - 1 - seen[::-1].argmax(0)
     for kind, rows, odd in (("late listings", first, day[first] > 0), ("early ends", last, day[last] < day[-1])):
         if odd.any():
-            cases = [f"{market.symbols[i]} at {market.times[rows[i]]}" for i in np.flatnonzero(odd)]
+            cases = list(map("{} at {}".format, market.prices.columns[odd], market.times[rows[odd]]))
             made.append(Repair(kind, len(cases), f"{listing(cases, 5)}; the other symbols keep all their bars"))
     known = seen if market.volumes is None else seen | (market.volumes == 0).to_numpy() & _listed(market)
     if missing := int((position[last] - position[first] + 1 - known.sum(0)).sum()):

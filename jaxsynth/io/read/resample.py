@@ -1,17 +1,16 @@
-"""Putting rows on one clock, and into bars of a chosen size."""
+"""Putting rows into bars of a chosen size."""
 
 import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
 
 from jaxsynth.errors import DataError, JaxsynthError
-from jaxsynth.io.read import repairs
-from jaxsynth.io.read.hours import SATURDAY, SHORTEST_DAY, SUNDAY, WEEK, bar_size, learn_session, numbered
+from jaxsynth.io.read.hours import SATURDAY, SHORTEST_DAY, SUNDAY, WEEK, bar_size, learn_session
 from jaxsynth.io.read.mixtures import mismatch
 from jaxsynth.io.read.periods import is_weekly, on_shared_stamps
+from jaxsynth.io.read.rows import by_symbol, collapse_duplicates, distinct_times
 from jaxsynth.market.market import Repair
 from jaxsynth.market.session import DAY, Session, seconds, weekday
 
@@ -34,35 +33,9 @@ def bar_seconds(bar: Any) -> int:
     return int(size)
 
 
-def on_one_clock(rows: pd.DataFrame, epoch: bool, zone: str | None) -> pd.DataFrame:
-    """An offset names no time zone, so the wall clock beside it is kept wherever that says enough.
-
-    With `zone`, times that say what instant they are move to it, and the others are taken to be in it.
-    """
-    times, offset = rows["time"], rows["offset"]
-    if offset.notna().all():
-        utc = times - pd.to_timedelta(offset, "s")
-        several = np.ptp(offset) > 0 and (times != times.dt.normalize()).any()
-        # Markets in different zones, or one that trades through a change of the clocks.
-        several = several and (np.ptp(offset) > 3600 or times.nunique() != utc.nunique())
-        times = utc.dt.tz_localize("UTC") if zone or several or not offset.any() else times
-    if zone:
-        try:
-            times = times.dt.tz_localize("UTC") if epoch else times
-            times = pd.Series(Session(tz=zone).label(pd.DatetimeIndex(times)), rows.index)
-        except (KeyError, ValueError):
-            raise JaxsynthError(f"Unknown time zone {zone!r}. Use a name such as America/New_York.") from None
-    return rows.drop(columns="offset").assign(time=times.dt.as_unit("us"))
-
-
-def _microseconds(times: pd.DatetimeIndex) -> Int[np.ndarray, " time"]:
-    return times.to_numpy("datetime64[us]").view(np.int64)
-
-
 def _are_ticks(times: pd.DatetimeIndex) -> bool:
     """Bars are mostly one length apart, and on whole seconds or whole minutes."""
-    micro = _microseconds(times)
-    gaps = np.diff(micro)
+    gaps = np.diff(times.as_unit("us").asi8)
     if len(gaps) < 2 or np.median(gaps) > 3600e6:
         return False
     return np.median(gaps) < 1e6 or (
@@ -71,9 +44,8 @@ def _are_ticks(times: pd.DatetimeIndex) -> bool:
 
 
 def _gathered(rows: pd.DataFrame, times: pd.Index) -> pd.DataFrame:
-    """Each bar's last price and total volume."""
-    order = np.argsort(_microseconds(pd.DatetimeIndex(rows["time"])), kind="stable")
-    groups = rows.assign(time=times).iloc[order].groupby(["time", "symbol"], sort=False, observed=True)
+    """Each bar's last price and total volume. `times` has each row's bar."""
+    groups = rows.assign(time=times).groupby(["symbol", "time"], observed=True)
     bars = groups[["price"]].last()
     return (bars.assign(volume=groups["volume"].sum(min_count=1)) if "volume" in rows else bars).reset_index()
 
@@ -83,34 +55,28 @@ def in_bars(rows: pd.DataFrame, bar: int | None, like: Session | None, made: lis
     if like and not bar:
         bar = WEEK if is_weekly(like) else like.bar
     times = pd.DatetimeIndex(rows["time"])
-    if _are_ticks(distinct := _distinct_times(rows)):
+    if _are_ticks(distinct := distinct_times(rows)):
         brief = distinct[-1] - distinct[0] < pd.Timedelta(seconds=2 * _TICK_BAR)
         size = int(np.gcd(bar or (1 if brief else _TICK_BAR), _TICK_BAR))
         made.append(Repair("ticks", len(rows), f"gathered into {size}-second bars"))
-        rows = _gathered(rows, times - pd.to_timedelta(_microseconds(times) % (size * 10**6), "us"))
+        rows = _gathered(rows, times - pd.to_timedelta(times.as_unit("us").asi8 % (size * 10**6), "us"))
     rows = on_shared_stamps(rows, like, made)
     if not bar or _in_bars_already(rows, bar, like):
         return rows
-    rows = repairs.collapse_duplicates(rows, made)
+    rows = collapse_duplicates(rows, made)
     made.append(Repair("resampled rows", len(rows), "each bar has its last price and its total volume"))
     if bar < DAY or not mismatch(rows):
         return _lengthened(rows, bar, like)
     # Symbols with different hours have each their own days.
-    parts = [
-        own if _in_bars_already(own, bar, like) else _lengthened(own, bar, like)
-        for _, own in rows.groupby("symbol", observed=True, sort=False)
-    ]
+    parts = [rows.iloc[own] for own in by_symbol(rows).values()]
+    parts = [part if _in_bars_already(part, bar, like) else _lengthened(part, bar, like) for part in parts]
     rows = pd.concat([part.assign(time=part["time"].dt.tz_localize(None)) for part in parts], ignore_index=True)
     return on_shared_stamps(rows, like, [])
 
 
-def _distinct_times(rows: pd.DataFrame) -> pd.DatetimeIndex:
-    return numbered(rows["time"])[1]
-
-
 def _in_bars_already(rows: pd.DataFrame, bar: int, like: Session | None) -> bool:
     """Rows that cannot make such bars are refused. A short or thin history may merely look too coarse."""
-    distinct = _distinct_times(rows)
+    distinct = distinct_times(rows)
     steps = np.diff(seconds(distinct)).clip(1)
     shortest = int(steps.min(initial=WEEK))
     if len(distinct) < 2 or shortest == bar or (bar >= DAY and shortest > bar // 2):
@@ -128,10 +94,10 @@ def _lengthened(rows: pd.DataFrame, bar: int, like: Session | None) -> pd.DataFr
     """Intraday bars are counted from the open, and weeks are named by their last trading day."""
     times = pd.DatetimeIndex(rows["time"])
     if bar < DAY:
-        session = like or learn_session(_distinct_times(rows))
+        session = like or learn_session(distinct_times(rows))
         wall = session.wall_clock(session.label(times))
         return _gathered(rows, (times - pd.to_timedelta((wall - session.start) % DAY % bar, "s")).as_unit("us"))
-    fine = learn_session(_distinct_times(rows))
+    fine = learn_session(distinct_times(rows))
     days, slots = fine.locate(times)
     rows, days = rows[slots >= 0], days[slots >= 0]
     if bar == WEEK:

@@ -10,8 +10,9 @@ import pandas as pd
 from jaxsynth.errors import DataError
 from jaxsynth.io.read.evidence import CROWD, LARGE_MOVE, SURGE, Track, power_of_ten
 from jaxsynth.io.read.hours import HOUR, SATURDAY, SUNDAY
+from jaxsynth.io.read.rows import by_symbol, weekdays_of
 from jaxsynth.market.market import MarketData, Split
-from jaxsynth.market.session import DAY, Session, seconds, weekday
+from jaxsynth.market.session import Session
 
 Splits = Literal["auto", "none"] | Sequence[tuple[str, Any, float]]
 
@@ -30,17 +31,13 @@ class Verdict(NamedTuple):
 
 def never_split(rows: pd.DataFrame) -> set[str]:
     """The symbols whose closes are adjusted already, and those that trade all week, as coins do."""
-    symbols, codes = rows["symbol"].cat.categories, rows["symbol"].cat.codes.to_numpy()
-
-    def share(chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(codes[chosen], minlength=len(symbols)) / np.bincount(codes, minlength=len(symbols)).clip(1)
-
-    never = share(rows["adjusted"].eq(True).to_numpy(bool)) == 1 if "adjusted" in rows else np.zeros(len(symbols), bool)
-    if rows["time"].dtype.kind == "M":
-        weekdays = weekday(seconds(pd.DatetimeIndex(rows["time"])) // DAY)
-        if (weekdays == SATURDAY).any():
-            never |= np.minimum(share(weekdays == SATURDAY), share(weekdays == SUNDAY)) > 0.05
-    return set(symbols[never])
+    adjusted = rows["adjusted"].eq(True).to_numpy(bool) if "adjusted" in rows else np.zeros(len(rows), bool)
+    days = weekdays_of(rows) if rows["time"].dtype.kind == "M" else np.zeros(len(rows), int)
+    return {
+        symbol
+        for symbol, own in by_symbol(rows).items()
+        if adjusted[own].all() or all((days[own] == day).mean() > 0.05 for day in (SATURDAY, SUNDAY))
+    }
 
 
 def round_the_clock(session: Session) -> bool:
