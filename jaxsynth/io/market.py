@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from jaxsynth.errors import DataError, listing, one_of
 from jaxsynth.files import PathLike
-from jaxsynth.io.read import cells, resample, tables
+from jaxsynth.io.read import cells, resample, sources, tables
 from jaxsynth.io.read.clean import clean
-from jaxsynth.io.read.columns import Hints, Table
-from jaxsynth.io.read.joining import joined, on_one_clock
+from jaxsynth.io.read.reader import Hints, Table
 from jaxsynth.io.read.splits import Splits
 from jaxsynth.io.read.stamps import check_layout
 from jaxsynth.market.market import MarketData, Repair
@@ -110,29 +109,29 @@ def read(
     one_of("decimal", decimal or ".", (".", ","))
     check_layout(date_format)
     hints, size = Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
-    made: list[Repair] = []
-    if isinstance(source, pd.Series):
-        label, name = "the Series", str(source.name or "asset")
-        parts = [tables.rows(Table(source.to_frame(source.name or "price"), label, name), hints)]
-    elif isinstance(source, pd.DataFrame):
-        label = "the DataFrame"
-        parts = [tables.rows(Table(source, label, "asset"), hints)]
-    elif isinstance(source, str | os.PathLike):
-        from jaxsynth.io.read import sources  # It imports Arrow.
-
-        label, parts = str(source), sources.read_files(Path(source), encoding, hints, made)
-    else:
-        raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
-    epoch = all(part.epoch for part in parts)
-    rows, order = joined(parts, label, hints, made)
-    del parts
     if not timezone and hours == "regular" and calendar:
         timezone = str(exchange(calendar).tz)
-    rows = on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None))
+    made: list[Repair] = []
+    label, parts = _parts(source, encoding, hints, made)
+    rows, order = tables.joined(parts, label, hints, timezone, session, made)
+    del parts
     market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until, hours)))
     if until is not None and (absent := [symbol for symbol in symbols or () if symbol not in market.prices]):
         raise DataError(f"{label} has no bar of {listing(absent)} before {until}.")
     return market.select([symbol for symbol in order if symbol in market.prices])
+
+
+def _parts(source: Source, encoding: str, hints: Hints, made: list[Repair]) -> tuple[str, list[tables.Rows]]:
+    """What messages call the source, and the rows of each of its tables."""
+    if isinstance(source, str | os.PathLike):
+        return str(source), sources.read_files(Path(source), encoding, hints, made)
+    if isinstance(source, pd.Series):
+        table = Table(source.to_frame(source.name or "price"), "the Series", str(source.name or "asset"))
+    elif isinstance(source, pd.DataFrame):
+        table = Table(source, "the DataFrame", "asset")
+    else:
+        raise DataError(f"Cannot read a {type(source).__name__}. For arrays, use Market.from_array.")
+    return table.source, [tables.rows_of(table, hints)]
 
 
 def _checked(column: pd.Series, field: str) -> pd.Series:

@@ -5,9 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Int
 
 from jaxsynth.errors import DataError
 
+_STRINGS = pd.ArrowDtype(pa.string())
 _EMPTY = ["", "na", "n/a", "#n/a", "#n/a n/a", "nan", "nat", "<na>", "null", "none", "-", "--", ".", "\u2013", "\u2014"]
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|JPY|CHF)"
 _DRESSING = rf"^[='\"]+|\"$|{_CURRENCY}|[\s\x{{a0}}\x{{202f}}\x{{2019}}']"
@@ -38,12 +42,15 @@ def refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None
 
 def text(column: pd.Series) -> pd.Series:
     """Stripped text in Arrow, whose string functions are fast. A missing cell is empty."""
-    import pyarrow as pa
+    if column.dtype != _STRINGS:
+        column = column.astype("string[pyarrow]").astype(_STRINGS)
+    return column.fillna("").str.strip()
 
-    strings = pd.ArrowDtype(pa.string())
-    if column.dtype != strings and not isinstance(column.dtype, pd.StringDtype):
-        column = column.astype(object).where(column.notna(), "").astype(str)
-    return column.astype(strings).fillna("").str.strip()
+
+def distinct(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Series]:
+    """Each cell's place among the distinct ones, and those as text. A cell that repeats is then read only once."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return codes, text(pd.Series(values))
 
 
 def is_empty(column: pd.Series) -> pd.Series:
@@ -51,9 +58,6 @@ def is_empty(column: pd.Series) -> pd.Series:
 
 
 def whole(cells: pd.Series, pattern: str) -> pd.Series:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     return pd.Series(np.asarray(pc.match_substring_regex(pa.array(cells), f"^(?:{pattern})$")), cells.index)
 
 

@@ -13,8 +13,7 @@ from jaxsynth.io.read.jumps import repair_jumps
 from jaxsynth.io.read.rows import collapse_duplicates, drop_empty_prices, drop_filled_weekends, in_order
 from jaxsynth.io.read.splits import Splits, listed_splits, never_split
 from jaxsynth.io.read.thin import fill_untraded_bars
-from jaxsynth.io.read.until import laid_out_until
-from jaxsynth.io.read.window import within_hours
+from jaxsynth.io.read.window import LaidOut, laid_out_until, within_hours
 from jaxsynth.market.market import MarketData, Repair
 from jaxsynth.market.session import Session
 
@@ -39,8 +38,7 @@ def clean(
     the price came from a column of adjusted closes. `made` holds the repairs that were made before.
     """
 
-    def lay_out(rows: pd.DataFrame) -> tuple[MarketData, set[str]]:
-        """The bars, with the repairs that they needed, and the symbols that cannot have splits."""
+    def lay_out(rows: pd.DataFrame) -> LaidOut:
         repaired = list(made)
         rows = drop_empty_prices(rows, source, repaired)
         try:

@@ -100,7 +100,7 @@ def _tables(found: Iterable[Path], folder: Path) -> list[Path]:
     ]
 
 
-def without_companions(found: Iterable[Path]) -> list[Path]:
+def _without_companions(found: Iterable[Path]) -> list[Path]:
     """Leave out the files that vendors put beside a table, and sort the rest."""
     present = set(found)
     companions = {
@@ -112,7 +112,7 @@ def without_companions(found: Iterable[Path]) -> list[Path]:
     return sorted(present - companions)
 
 
-def find(path: Path) -> list[Path]:
+def _find(path: Path) -> list[Path]:
     """The files on disk that a file, folder or glob stands for."""
     path = path.expanduser()
     if path.is_file():
@@ -124,7 +124,7 @@ def find(path: Path) -> list[Path]:
     if not found:
         lack = f"{path} has no CSV, Parquet, Feather or Excel files." if path.is_dir() else f"No such file: {path}"
         raise FileNotFoundError(lack)
-    return without_companions(found)
+    return _without_companions(found)
 
 
 @contextmanager
@@ -149,6 +149,19 @@ def unpacked(path: Path) -> Iterator[dict[Path, File]]:
         inside = inside if len(inside) == 1 else {table: inside[table] for table in _tables(inside, path)}
         if not inside:
             raise DataError(f"{path} has no CSV, Parquet, Feather or Excel files.")
-        first, *others = without_companions(inside)
+        first, *others = _without_companions(inside)
         alone = not others and vendors.order_book(first) is None
         yield {path: inside[first]._replace(path=path)} if alone or len(inside) == 1 else inside
+
+
+def each(path: Path) -> Iterator[tuple[File, dict[Path, File], float]]:
+    """Each table's file, with all those of its archive, and the share of all the bytes that is read by its end."""
+    sizes = {stored: stored.stat().st_size + 1 for stored in _find(path)}
+    total, done = sum(sizes.values()), 0.0
+    for stored, size in sizes.items():
+        with unpacked(stored) as inside:
+            members = [inside[member] for member in _without_companions(inside)]
+            weight = size / sum(file.size + 1 for file in members)
+            for file in members:
+                done += weight * (file.size + 1)
+                yield file, inside, done / total

@@ -125,9 +125,8 @@ def _best_key(rows: Prices, owner: Int[np.ndarray, " row"], labels: pd.DataFrame
 
 
 def _as_names(column: pd.Series) -> pd.Series:
-    codes, values = pd.factorize(column, use_na_sentinel=False)
-    names = cells.text(pd.Series(values)).str.replace(r"(\.0| 00:00:00)$", "", regex=True)
-    return names.astype(str).take(codes).set_axis(column.index)
+    codes, names = cells.distinct(column)
+    return names.str.replace(r"(\.0| 00:00:00)$", "", regex=True).astype(str).take(codes).set_axis(column.index)
 
 
 def _main_label(rows: pd.DataFrame, label: pd.Series) -> str | None:

@@ -9,8 +9,7 @@ import pandas as pd
 
 from jaxsynth.errors import DataError, listing
 from jaxsynth.io.read import cells, guesses, keys, prices
-from jaxsynth.io.read.columns import ADVICE
-from jaxsynth.io.read.reader import Reader
+from jaxsynth.io.read.reader import ADVICE, Reader
 from jaxsynth.io.read.stamps import is_counted_time, is_dates
 from jaxsynth.io.read.vendors import FIELDS, find, matches, plain, signs_quotes
 from jaxsynth.market.market import Repair

@@ -2,23 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxsynth.errors import DataError, listing
-from jaxsynth.io.read import binary, cells, files, tables, vendors
+from jaxsynth.io.read import binary, cells, files, vendors
 from jaxsynth.io.read.cells import NoPrices
-from jaxsynth.io.read.columns import Hints, Table
 from jaxsynth.io.read.delimited import Text, read_text
 from jaxsynth.io.read.files import File
 from jaxsynth.io.read.memory import check_reading
-from jaxsynth.io.read.reader import Reader
+from jaxsynth.io.read.reader import Hints, Reader, Table
 from jaxsynth.io.read.series import find_series
 from jaxsynth.io.read.stamps import AmbiguousDates
-from jaxsynth.io.read.tables import Rows
+from jaxsynth.io.read.tables import Rows, rows_of
 from jaxsynth.market.market import Repair
 
 _DAY = r"((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?([0-3]\d)"
@@ -67,11 +67,11 @@ def _lobster(message: Path, book: Path, near: Mapping[Path, File], encoding: str
     return both.assign(time=events.iloc[:, 0], size=size.where(kind.isin(_EXECUTIONS), 0))
 
 
-def _blank(path: Path) -> Table:
-    """A table without cells yet, with what its file's name says."""
+def _table(path: Path, frame: pd.DataFrame, **known: Any) -> Table:
+    """A file's cells, with the symbol and the date that its name gives."""
     day = re.search(rf"(?<!\d){_DAY}(?!\d)", path.name)
     date = pd.to_datetime("".join(day.groups()), errors="coerce") if day else None
-    return Table(pd.DataFrame(), str(path), _symbol(path), date=None if pd.isna(date) else date)
+    return Table(frame, str(path), _symbol(path), date=None if pd.isna(date) else date, **known)
 
 
 def _sheets(file: File, hints: Hints, notes: list[NoPrices]) -> dict[Path, Table]:
@@ -95,12 +95,12 @@ def _load(
     path = file.path
     message = path.with_name(path.name.replace("_orderbook", "_message"))
     if book := vendors.order_book(message):
-        return {path: _blank(path)._replace(cells=_lobster(message, book, near, encoding), layout=vendors.LOBSTER)}
+        return {path: _table(path, _lobster(message, book, near, encoding), layout=vendors.LOBSTER)}
     if file.format in (".json", ".jsonl", ".ndjson"):
         raise DataError(f"{path} is JSON, which is not read. Load it with pandas.read_json, and pass the DataFrame.")
     if file.format in files.PARQUET + files.FEATHER:
         read = binary.read_parquet if file.format in files.PARQUET else binary.read_feather
-        return {path: _blank(path)._replace(cells=read(file))}
+        return {path: _table(path, read(file))}
     if file.format in files.WORKBOOKS:
         return _sheets(file, hints, notes)
     try:
@@ -114,7 +114,7 @@ def _load(
 
 def _from_text(path: Path, text: Text, hints: Hints) -> Table:
     """Without a header, the columns get the names of a known layout."""
-    table = _blank(path)._replace(cells=text.table, anglophone=text.anglophone)
+    table = _table(path, text.table, anglophone=text.anglophone)
     if text.named or hints.columns:
         return table
     first = next(row for row in text.table[:200].astype(str).to_numpy().tolist() if "".join(row).strip())
@@ -141,21 +141,6 @@ def _has_ranges(table: Table, hints: Hints) -> bool:
     return not bars.size or bool(np.mean((bars[1] == bars.max(0)) & (bars[2] == bars.min(0))) > 0.9)
 
 
-def _tables(path: Path, encoding: str, hints: Hints, notes: list[NoPrices]) -> Iterator[tuple[Path, Table, float]]:
-    """Each table with its path, and with the share of all the bytes that has been read by then."""
-    sizes = {stored: stored.stat().st_size + 1 for stored in files.find(path)}
-    total, done = sum(sizes.values()), 0.0
-    for stored, size in sizes.items():
-        with files.unpacked(stored) as inside:
-            members = [inside[member] for member in files.without_companions(inside)]
-            weight = size / sum(file.size + 1 for file in members)
-            for file in members:
-                done += weight * (file.size + 1)
-                with files.naming_damage(file.path):
-                    loaded = _load(file, inside, encoding, hints, notes)
-                yield from ((own, table, done / total) for own, table in loaded.items())
-
-
 def _keep_apart(parts: Mapping[Path, Rows]) -> None:
     """Files that differ in more than their period, such as HK_2018 and HK_2020 over the same days, are not joined."""
     alike = defaultdict(list)
@@ -179,12 +164,15 @@ def read_files(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> l
     parts: dict[Path, Rows] = {}
     notes: list[NoPrices] = []
     unsettled, count = {}, 0
-    for file, table, share in _tables(path, encoding, hints, notes):
-        try:
-            parts[file] = tables.rows(table, hints)
-        except AmbiguousDates:
-            unsettled[file] = table
-        count += len(parts[file].rows if file in parts else table.cells)
+    for stored, near, share in files.each(path):
+        with files.naming_damage(stored.path):
+            loaded = _load(stored, near, encoding, hints, notes)
+        for file, table in loaded.items():
+            try:
+                parts[file] = rows_of(table, hints)
+            except AmbiguousDates:
+                unsettled[file] = table
+            count += len(parts[file].rows if file in parts else table.cells)
         check_reading(str(path), 0, count, share)
     if not parts and not unsettled:
         raise next(iter(notes), NoPrices(f"{path} has no rows."))
@@ -192,6 +180,6 @@ def read_files(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> l
         made.append(Repair("skipped notes", len(notes), f"text files or sheets without prices. {notes[0]}"))
     orders = {part.order for part in parts.values()} - {None}
     order = orders.pop() if len(orders) == 1 else None
-    parts |= {file: tables.rows(table, hints, order) for file, table in unsettled.items()}
+    parts |= {file: rows_of(table, hints, order) for file, table in unsettled.items()}
     _keep_apart(parts)
     return [parts[file] for file in sorted(parts)]

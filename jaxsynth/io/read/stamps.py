@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxsynth.errors import DataError, JaxsynthError
-from jaxsynth.io.read.cells import FIRST_ROWS, is_empty, refuse, sample, text, whole
+from jaxsynth.io.read.cells import FIRST_ROWS, distinct, is_empty, refuse, sample, text, whole
 
 _ADVICE = "Give its layout with --date-format (date_format=)"
 _CLOCK = (
@@ -20,6 +20,7 @@ _OFFSET = r"(?P<offset>(?:[+-]\d\d?(?::?\d\d)?)?)"
 _ZONE = rf"\s*(?P<zone>(?:z|utc|gmt|[a-z]{{1,4}}t|[a-z]+/[a-z_]+)?)\s*{_OFFSET}"
 _STAMP = rf"(?i)^(?P<date>.*?)(?:(?:^|[\st_,-]+){_CLOCK}{_ZONE}(?:\s*\(.*\))?)?$"
 _COMPACT = r"^(?P<date>\d{8})[ T_-]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?(?P<fraction>\d{3})?(?P<zone>Z)?$"
+_YEAR_FIRST = r"\d{4}[-./]\d\d[-./]\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _SPELLED_DATE = (
     r"(?i)\W*(?:[a-z]{2,9}[.,]* )?(?:\d{1,4}[-/.年] ?\d\d?[-/.月] ?\d|\d{8}[ T_-]\d"
@@ -111,23 +112,22 @@ def stamps(column: pd.Series, clock: pd.Series | None, source: str, given: str |
         column = (days + " " + _as_clock(clock)).rename(column.name)
     if column.dtype.kind == "M":
         return Stamps(pd.Series(pd.DatetimeIndex(column).as_unit("us"), column.index), np.nan)
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    codes, cells = distinct(column)
 
     def check(bad: pd.Series | np.ndarray, problem: str) -> None:
         if bad.any():
             refuse(column, pd.Series(np.asarray(bad, bool)[codes], column.index), source, problem)
 
-    check(is_empty(pd.Series(distinct)), "is empty")
-    cells = text(pd.Series(distinct)).str.replace(r"^[='\"]+|\"$", "", regex=True)
-    cells = cells.str.replace(r"[\x{a0}\x{202f}]", " ", regex=True)
+    check(is_empty(cells), "is empty")
+    cells = cells.str.strip("='\"").str.replace(r"[\x{a0}\x{202f}]", " ", regex=True)
     if not given and whole(cells, r"-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?").all() and not _is_compact(cells):
         found = _from_numbers(cells, str(column.name), check)
     else:
         found = _from_text(cells, given, order, check, f"{source}, column {column.name!r}")
-    offset = (
-        found.offset if isinstance(found.offset, float) else pd.Series(found.offset.to_numpy()[codes], column.index)
+    rows = (
+        pd.DataFrame({"wall": found.wall.dt.as_unit("us"), "offset": found.offset}).take(codes).set_axis(column.index)
     )
-    return found._replace(wall=pd.Series(found.wall.dt.as_unit("us").to_numpy()[codes], column.index), offset=offset)
+    return found._replace(wall=rows["wall"], offset=rows["offset"])
 
 
 def _is_compact(cells: pd.Series) -> bool:
@@ -151,8 +151,8 @@ def _from_numbers(cells: pd.Series, name: str, check: Check) -> Stamps:
 
 
 def _number(cells: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(cells.fillna(""))
-    return np.array([float(x.replace(":", "") or 0) for x in distinct])[codes]
+    codes, parts = distinct(cells)
+    return np.array([float(part.replace(":", "") or 0) for part in parts])[codes]
 
 
 def _as_given(cells: pd.Series, given: str, check: Check) -> Stamps:
@@ -171,10 +171,10 @@ def _as_given(cells: pd.Series, given: str, check: Check) -> Stamps:
 def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Check, where: str) -> Stamps:
     if given and re.search("%[HIz]", given):
         return _as_given(cells, given, check)
-    if whole(cells, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?").all() and not given:
+    if not given and whole(cells, _YEAR_FIRST).all():  # The usual spelling, which pandas reads quickest.
         times = pd.to_datetime(cells.astype(str), format="ISO8601", errors="coerce")
-        check(times.isna(), f"is not a time. {_ADVICE}")
-        return Stamps(times, np.nan)
+        if not times.hasnans:
+            return Stamps(times, np.nan)
 
     if whole(cells, _COMPACT[1:-1]).all():
         parts = cells.str.extract(_COMPACT).assign(half="", offset="")

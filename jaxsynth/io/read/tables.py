@@ -1,18 +1,19 @@
-"""From a table, long or wide, to rows of time, symbol, price and volume."""
+"""From tables, long or wide, to one table with rows of time, symbol, price and volume."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from jaxsynth.errors import DataError
+from jaxsynth.errors import DataError, JaxsynthError, listing
 from jaxsynth.io.read import cells, keys, prices, vendors
-from jaxsynth.io.read.columns import Hints, Table
 from jaxsynth.io.read.memory import check_reading
-from jaxsynth.io.read.reader import Reader
+from jaxsynth.io.read.reader import Hints, Reader, Table
 from jaxsynth.io.read.series import Fields, find_series
 from jaxsynth.market.market import Repair
+from jaxsynth.market.session import Session
 
 _NO_PRICE = 2.0**63
 """Among whole-number prices, the largest that there can be stands for none."""
@@ -79,7 +80,7 @@ def _have_prices(reader: Reader, series: list[pd.Series]) -> Bool[np.ndarray, " 
     return filled
 
 
-def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
+def rows_of(table: Table, hints: Hints, order: str | None = None) -> Rows:
     """`order` is that of the dates in the other files of a set."""
     reader = Reader(table, hints, order)
     frame, series = reader.frame, find_series(reader)
@@ -106,8 +107,61 @@ def rows(table: Table, hints: Hints, order: str | None = None) -> Rows:
         pd.DataFrame(when | {"symbol": name if symbols is None else symbols} | measured, kept)[::step]
         for name, measured in measures.items()
     ]
-    joined = pd.concat(parts, ignore_index=True)
+    stacked = pd.concat(parts, ignore_index=True)
     lone, *several = series.values()
     unused = [] if several else [c for c in reader.others if c not in (lone.price, lone.volume, lone.bid, lone.ask)]
     labels = {name: reader.column(name, kept).array[::step] for name in unused if keys.could_be_key(frame[name])}
-    return Rows(joined, pd.DataFrame(labels, joined.index), symbols is not None, found.epoch, found.order, reader.made)
+    return Rows(
+        stacked, pd.DataFrame(labels, stacked.index), symbols is not None, found.epoch, found.order, reader.made
+    )
+
+
+def _summed(repairs: Sequence[Repair]) -> list[Repair]:
+    """One repair of each kind, with the first one's detail."""
+    kinds: dict[str, Repair] = {}
+    for repair in repairs:
+        first = kinds.get(repair.kind, repair._replace(number=0))
+        kinds[repair.kind] = first._replace(number=first.number + repair.number)
+    return list(kinds.values())
+
+
+def joined(
+    parts: Sequence[Rows], source: str, hints: Hints, timezone: str | None, session: Session | None, made: list[Repair]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows of the wanted symbols, on one clock and with one security to a symbol; and the order of the symbols."""
+    if len({str(part.rows["time"].dt.tz) for part in parts}) > 1:
+        raise DataError(f"The files of {source} are in different time zones.")
+    made += _summed([repair for part in parts for repair in part.repairs])
+    rows = pd.concat([part.rows for part in parts], ignore_index=True)
+    labels = pd.concat([part.labels for part in parts], ignore_index=True)
+    long, epoch = any(part.long for part in parts), all(part.epoch for part in parts)
+    named = rows if hints.columns.get("symbol", "") is None else keys.separated(rows, labels, long, made)
+    # Columns have an order that means something. Rows do not, and must not change the market.
+    order = list(named["symbol"].unique())
+    rows, order = named, sorted(order) if long or named is not rows else order
+    if hints.symbols is not None:
+        if missing := [symbol for symbol in hints.symbols if symbol not in order]:
+            raise DataError(f"{source} lacks {listing(missing)}; it has {listing(order)}.")
+        rows, order = rows[rows["symbol"].isin(hints.symbols)], list(hints.symbols)
+    return _on_one_clock(rows, epoch, timezone or (session.tz if session and epoch else None)), order
+
+
+def _on_one_clock(rows: pd.DataFrame, epoch: bool, zone: str | None) -> pd.DataFrame:
+    """An offset names no time zone, so the wall clock beside it is kept wherever that says enough.
+
+    With `zone`, times that say what instant they are move to it, and the others are taken to be in it.
+    """
+    times, offset = rows["time"], rows["offset"]
+    if offset.notna().all():
+        utc = times - pd.to_timedelta(offset, "s")
+        several = np.ptp(offset) > 0 and (times != times.dt.normalize()).any()
+        # Markets in different zones, or one that trades through a change of the clocks.
+        several = several and (np.ptp(offset) > 3600 or times.nunique() != utc.nunique())
+        times = utc.dt.tz_localize("UTC") if zone or several or not offset.any() else times
+    if zone:
+        try:
+            times = times.dt.tz_localize("UTC") if epoch else times
+            times = pd.Series(Session(tz=zone).label(pd.DatetimeIndex(times)), rows.index)
+        except (KeyError, ValueError):
+            raise JaxsynthError(f"Unknown time zone {zone!r}. Use a name such as America/New_York.") from None
+    return rows.drop(columns="offset").assign(time=times.dt.as_unit("us"))

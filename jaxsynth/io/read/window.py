@@ -1,6 +1,9 @@
-"""Keeping the rows within chosen hours of the day."""
+"""Keeping the rows within chosen hours of the day, or up to a chosen time."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +11,11 @@ from jaxtyping import Int
 
 from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.read.hours import HALF_HOUR, HOUR, SHORTEST_DAY, bar_size
-from jaxsynth.market.market import Repair
-from jaxsynth.market.session import DAY, exchange, seconds
+from jaxsynth.market.market import MarketData, Repair
+from jaxsynth.market.session import DAY, Session, exchange, seconds
+
+LaidOut = tuple[MarketData, set[str]]
+"""Bars, with the repairs that they needed, and the symbols that cannot have splits."""
 
 
 def within_hours(rows: pd.DataFrame, hours: str, calendar: str | None, made: list[Repair]) -> pd.DataFrame:
@@ -51,3 +57,37 @@ def _stamped_at_their_ends(wall: Int[np.ndarray, " time"], opening: int, closing
         return int((edges % HALF_HOUR == 0).sum() + np.isin(edges % DAY, (opening, closing % DAY)).sum())
 
     return bar > 1 and roundness(firsts - bar, lasts) - roundness(firsts, lasts + bar) > len(firsts) / 2
+
+
+def laid_out_until(
+    lay_out: Callable[[pd.DataFrame], LaidOut], rows: pd.DataFrame, until: Any, session: Session | None, source: str
+) -> LaidOut:
+    """What `lay_out` makes of the rows whose bars have ended by `until`.
+
+    When a bar ends is known only once the bars are laid out. So if one turns out to be unfinished, they are laid out
+    again without its rows.
+    """
+    times = rows["time"]
+    if times.dtype.kind != "M":
+        clocks = [Session()]
+    elif session and session.dated:
+        clocks, times = [session], session.label(pd.DatetimeIndex(times))
+    else:  # Times without a zone may yet turn out to be in UTC.
+        own = Session(DAY, tz=None if times.dt.tz is None else str(times.dt.tz))
+        clocks = [own, replace(own, zone="UTC")]
+    limit = max(MarketData(pd.DataFrame(), None, clock).as_times([until])[0] for clock in clocks)
+
+    def too_few(count: str) -> DataError:
+        first = f"its first row is at {times.min()}"
+        return DataError(f"{source} has {count} by {until}: {first}. Give a later --until (until=).")
+
+    begun = times[(times < limit) & rows["price"].notna()]
+    if not len(begun) or (not session and begun.min() == begun.max()):
+        raise too_few("only one timestamp" if len(begun) else "0 bars that end")
+    market, unsplit = lay_out(rows[times < limit])
+    if 0 < (ended := market.count_before(until)) < len(market):
+        market, unsplit = lay_out(rows[times < market.session.ends(market.times)[ended - 1]])
+    market = market[: market.count_before(until)]
+    if not len(market):
+        raise too_few("0 bars that end")
+    return market.select([symbol for symbol in market.symbols if market.prices[symbol].notna().any()]), unsplit
