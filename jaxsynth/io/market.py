@@ -105,7 +105,10 @@ def read(
         session: The session to read the bars on. The default is learned from the timestamps.
         quiet: Do not log the repairs. They are in `Market.repairs` either way.
     """
-    symbols = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
+    if symbols is not None:
+        symbols = [symbols] if isinstance(symbols, str) else list(map(str, symbols))
+        if not symbols:
+            raise DataError("symbols is empty. Leave it out to keep them all.")
     one_of("decimal", decimal or ".", (".", ","))
     check_layout(date_format)
     hints, size = Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)

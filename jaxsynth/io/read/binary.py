@@ -21,7 +21,6 @@ _WORKBOOK_GROWTH = 3
 
 def _gathered(source: str, schema: pa.Schema, total: int, batches: Iterable[pa.RecordBatch]) -> pa.Table:
     """A table of so many rows. The length of its text shows only as it unpacks."""
-    check_reading(source, _CELL_BYTES * total * len(schema), total)
     found, size, rows = [], 0, 0
     for batch in batches:
         found.append(batch)
@@ -46,6 +45,7 @@ def read_feather(file: File) -> pd.DataFrame:
 
     data = pa.py_buffer(file.read())
     stored, total = pa.ipc.open_file(data), IpcFileFormat().make_fragment(data).count_rows()
+    check_reading(str(file.path), _CELL_BYTES * total * len(stored.schema), total)  # One batch may hold every row.
     batches = map(stored.get_batch, range(stored.num_record_batches))
     return _gathered(str(file.path), stored.schema, total, batches).to_pandas()
 

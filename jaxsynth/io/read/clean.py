@@ -40,6 +40,8 @@ def clean(
 
     def lay_out(rows: pd.DataFrame) -> LaidOut:
         repaired = list(made)
+        rows = prices.positive_prices(prices.mid_prices(rows, repaired), source, repaired)
+        refuse_clashes(rows, source)
         rows = drop_empty_prices(rows, source, repaired)
         try:
             rows = rows if hours is None else within_hours(rows, hours, calendar, repaired)
@@ -55,8 +57,7 @@ def clean(
         except DataError as error:
             raise DataError(f"{source}: {error}") from None
 
-    rows = prices.positive_prices(prices.mid_prices(in_order(rows), made), source, made)
-    refuse_clashes(rows, source)
+    rows = in_order(rows)
     market, unsplit = lay_out(rows) if until is None else laid_out_until(lay_out, rows, until, session, source)
     made = list(market.repairs)
     listed = listed_splits(market, splits, ignore_later=until is not None)

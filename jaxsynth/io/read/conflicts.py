@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxsynth.errors import DataError
-from jaxsynth.io.read.rows import sorting, superseded
+from jaxsynth.io.read.rows import sorting, superseded, symbol_codes
 
 FAR = 0.05
 """Log prices that differ by more than this at one time are not revisions of each other."""
@@ -44,7 +44,7 @@ class Steps(NamedTuple):
 
 def prices_of(rows: pd.DataFrame) -> Prices:
     time = rows["time"].to_numpy("datetime64[us]").view(np.int64)
-    if "offset" in rows:
+    if "offset" in rows and rows["offset"].any():
         time = time - (1e6 * rows["offset"].fillna(0).to_numpy()).astype(np.int64)
     return Prices(time, rows["price"].abs().to_numpy())
 
@@ -62,9 +62,8 @@ def find_clashing(rows: Prices, steps: Steps) -> Int[np.ndarray, " security"]:
     conflicts = steps.conflicts
     if not conflicts.any():
         return np.zeros(0, int)
-    times, close, far = (
-        np.bincount(steps.security, marked) for marked in (~steps.tied, conflicts, conflicts & (steps.size > FAR))
-    )
+    counted, size = (~steps.tied, conflicts, conflicts & (steps.size > FAR)), steps.security.max() + 1
+    times, close, far = (np.bincount(steps.security[marked], minlength=size) for marked in counted)
     return np.flatnonzero((far >= np.maximum(5, times / 200)) | (rows.are_bars & (close >= np.maximum(3, times / 3))))
 
 
@@ -79,16 +78,16 @@ def _revised(rows: Prices, steps: Steps) -> pd.Index:
 
 def refuse_clashes(rows: pd.DataFrame, source: str) -> None:
     """Many conflicting rows are several securities under one name, and the last of them must not simply win."""
-    if not superseded(rows).any():
+    if not (superseded(rows)[:-1] & (np.diff(rows["price"]) != 0)).any():
         return
-    priced, (securities, symbols) = prices_of(rows), pd.factorize(rows["symbol"])
-    steps = steps_of(priced, securities)
+    priced = prices_of(rows)
+    steps = steps_of(priced, symbol_codes(rows))
     clashing = find_clashing(priced, steps)
     if len(clashing) and len(clashing := np.setdiff1d(clashing, _revised(priced, steps))):
         conflicts = np.flatnonzero(steps.conflicts & (steps.security == clashing[0]))
         first, second = (rows.iloc[ends[conflicts[0]]] for ends in (steps.start, steps.end))
         raise DataError(
-            f"{source} has {len(conflicts):,} conflicting rows of {symbols[clashing[0]]}, such as {first.price:g} and "
+            f"{source} has {len(conflicts):,} conflicting rows of {first.symbol}, such as {first.price:g} and "
             f"{second.price:g} at {first.time}, and no column was found that tells them apart. If they are several "
             "securities or times of day, name the columns with --columns symbol=A,clock=B,price=C (columns=). "
             "If they are corrections, drop the rows that they correct."

@@ -40,7 +40,7 @@ _ENDINGS = (*TEXT, *PARQUET, *FEATHER, *WORKBOOKS, *_DECOMPRESSORS, ".zip", ".ta
 _ENDING = re.compile(rf"({'|'.join(map(re.escape, _ENDINGS))})+$", re.IGNORECASE)
 _DAMAGED = (ValueError, EOFError, OSError, RuntimeError, csv.Error, CalamineError, pa.ArrowException)
 _BADLY_PACKED = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error)
-_CHUNK = 1 << 24
+_CHUNK = 1 << 22
 
 
 class File(NamedTuple):

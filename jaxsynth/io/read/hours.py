@@ -1,6 +1,7 @@
 """Learning a session from timestamps."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,18 @@ _SHORTEST_BREAK = 15 * 60
 _NEARLY_ALL_DAY = 21 * HOUR
 _RECENT_DAYS = 10
 _NEARBY_HOLES = 9
+
+
+class _Prints(NamedTuple):
+    """Intraday timestamps, and how often each time of day is among them."""
+
+    wall: Int[np.ndarray, " time"]
+    bar: int
+    clock: Int[np.ndarray, " clock"]
+    """The distinct times of day, in seconds from midnight."""
+    counts: Int[np.ndarray, " clock"]
+    usual: Bool[np.ndarray, " clock"]
+    """Those that print on at least half as many days as the busiest does, as the opening and closing bars do."""
 
 
 def learn_session(times: pd.Index, calendar: str | None = None) -> Session:
@@ -107,14 +120,12 @@ def _steadiest_clock(session: Session, times: pd.DatetimeIndex, zones: tuple[str
 def _hours(wall: Int[np.ndarray, " time"], bar: int) -> tuple[int, Int[np.ndarray, " slot"]]:
     """The day's first bar, in seconds from midnight, and every regular bar's offset from it."""
     clock, counts = np.unique(wall % DAY, return_counts=True)
-    # The opening and closing bars print on at least half as many days as the busiest bar does.
-    usual = counts >= 0.5 * counts.max()
-    traded = _thin_hours(wall, clock, counts, usual, bar)
-    if traded is None:
-        usual |= _new_hours(wall, clock, counts, usual, bar)
-        core, traded = clock[usual], clock[usual | (counts >= 0.1 * counts.max())]
+    prints = _Prints(wall, bar, clock, counts, counts >= 0.5 * counts.max())
+    if (thin := _thin_hours(prints)) is not None:
+        core = traded = thin
     else:
-        core = traded
+        regular = _regular_hours(prints)
+        core, traded = clock[regular], clock[regular | (counts >= 0.1 * counts.max())]
     start = _open(wall, core, bar)
     length = int(((core - start) % DAY).max())
     offsets = np.sort((traded - start) % DAY)
@@ -135,18 +146,13 @@ def _without_holes(
     return np.unique(np.concatenate([times, *filling]))
 
 
-def _thin_hours(
-    wall: Int[np.ndarray, " time"],
-    clock: Int[np.ndarray, " clock"],
-    counts: Int[np.ndarray, " clock"],
-    usual: Bool[np.ndarray, " clock"],
-    bar: int,
-) -> Int[np.ndarray, " bar"] | None:
+def _thin_hours(prints: _Prints) -> Int[np.ndarray, " bar"] | None:
     """The times of day of a market whose bars often have no trade, or None for one that prints steadily.
 
     How often one bar prints then says little, so each half hour is judged as a whole. The market may be thin all day,
     or trade nearly round the clock and be thin for a part of it.
     """
+    wall, bar, clock, counts, usual = prints
     block = max(HALF_HOUR, bar)
     blocks, size = wall // block, DAY // block + 1
     days_traded = np.bincount(blocks[np.diff(blocks, prepend=-1) != 0] * block % DAY // block, minlength=size)
@@ -166,14 +172,9 @@ def _thin_hours(
     return np.unique(_without_holes(traded, bar, longest) % DAY)
 
 
-def _new_hours(
-    wall: Int[np.ndarray, " time"],
-    clock: Int[np.ndarray, " clock"],
-    counts: Int[np.ndarray, " clock"],
-    usual: Bool[np.ndarray, " clock"],
-    bar: int,
-) -> Bool[np.ndarray, " clock"]:
-    """The times of day that have lately become regular, because the day was made longer."""
+def _regular_hours(prints: _Prints) -> Bool[np.ndarray, " clock"]:
+    """The usual times of day, and those that have lately become so because the day was made longer."""
+    wall, bar, clock, counts, usual = prints
     dates = np.unique(wall // DAY)
     latest_first = dates[: -_RECENT_DAYS - 1 : -1, None] * DAY + clock
     seen, due = np.isin(latest_first, wall[wall >= latest_first.min()]), latest_first <= wall[-1]

@@ -1,6 +1,5 @@
 """Putting rows into bars of a chosen size."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,20 @@ from jaxsynth.market.market import Repair
 from jaxsynth.market.session import DAY, Session, seconds, weekday
 
 _TICK_BAR = 60
+_UNITS = {"hourly": "h", "daily": "D", "d": "D", "weekly": "W", "w": "W"}
 
 
 def bar_seconds(bar: Any) -> int:
-    words = {"daily": "1D", "hourly": "1h", "weekly": "7D"}
-    text = (
-        re.sub(r"^(\d*)\s*d$", r"\1D", re.sub(r"^1?w$", "7D", words.get(bar, bar).lower()))
-        if isinstance(bar, str)
-        else bar
-    )
+    """The length of a bar that is given as a duration, or as text such as 5min, h or daily."""
+    length = bar
+    if isinstance(bar, str):
+        unit = bar.lstrip("0123456789.")
+        length = (bar.removesuffix(unit) or "1") + _UNITS.get(unit.strip().lower(), unit.lower())
     try:
-        size = pd.Timedelta(text if not isinstance(text, str) or text[:1].isdigit() else f"1{text}").total_seconds()
+        size = pd.Timedelta(length).total_seconds()
     except ValueError:
         size = 0
-    if size % 1 or not (1 <= size <= DAY or size == WEEK) or (isinstance(bar, str) and bar.endswith("M")):
+    if size % 1 or not (1 <= size <= DAY or size == WEEK) or str(bar).endswith("M"):  # M may mean months.
         raise JaxsynthError(f"bar must be a length from 1s to 1D, such as 5min, or 1W; not {bar!r}.")
     return int(size)
 

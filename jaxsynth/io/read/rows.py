@@ -73,7 +73,9 @@ def numbered(times: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index]:
 
 
 def distinct_times(rows: pd.DataFrame) -> pd.DatetimeIndex:
-    return numbered(rows["time"])[1]
+    """In order. Among ticks, this is much quicker than `numbered`."""
+    instants = np.sort(_instants(rows))
+    return pd.DatetimeIndex(instants[np.append(True, instants[1:] != instants[:-1])], dtype=rows["time"].dtype)
 
 
 def drop_empty_prices(rows: pd.DataFrame, source: str, made: list[Repair]) -> pd.DataFrame:

@@ -58,8 +58,7 @@ def check_layout(given: str | None) -> None:
 
 def is_clock(column: pd.Series) -> bool:
     """Whether a column holds times of day alone: 09:30, 930, 093000, or a spreadsheet's share of a day."""
-    column = column.iloc[:FIRST_ROWS]
-    cells = text(column[~is_empty(column)]).str.replace(_NO_DATE, "", regex=True)
+    cells = sample(column).str.replace(_NO_DATE, "", regex=True)
     return bool(len(cells) and whole(cells, rf"(?i){_CLOCK}{_ZONE}|\d{{1,6}}|0[.,]\d+").all())
 
 

@@ -30,8 +30,9 @@ def fill_untraded_bars(market: MarketData, made: list[Repair]) -> MarketData:
         return market
     days, slots = session.locate(market.times)
     # A thin market can pass whole days without a trade. The limit keeps a hole of years from filling the memory.
-    dates = np.unique(pd.unique(days)[:, None] + np.arange(7 if session.intraday else 31))
-    dates = dates[np.isin(weekday(dates), session.weekdays) & (dates <= days[-1])]
+    dates = np.arange(days[0], days[-1] + 1)
+    idle = dates - days[np.searchsorted(days, dates, "right") - 1]
+    dates = dates[np.isin(weekday(dates), session.weekdays) & (idle < (7 if session.intraday else 31))]
     rows = np.searchsorted(dates, days) * size + slots
     periods = np.arange(len(dates) * size) // (size if session.intraday else len(session.weekdays))
     seen, volumes = market.prices.notna().to_numpy(), market.volumes.to_numpy()

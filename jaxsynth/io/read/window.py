@@ -81,7 +81,7 @@ def laid_out_until(
         first = f"its first row is at {times.min()}"
         return DataError(f"{source} has {count} by {until}: {first}. Give a later --until (until=).")
 
-    begun = times[(times < limit) & rows["price"].notna()]
+    begun = times[(times < limit) & (rows["price"].abs() > 0)]
     if not len(begun) or (not session and begun.min() == begun.max()):
         raise too_few("only one timestamp" if len(begun) else "0 bars that end")
     market, unsplit = lay_out(rows[times < limit])
