@@ -235,3 +235,27 @@ def test_a_date_format_sees_an_offset_only_where_there_is_one(layout, zone):
     times = pd.date_range("2024-01-02 10:00", periods=4, freq="h", tz=zone)
     table = pd.DataFrame({"time": times.strftime(layout), "close": walk(0, length=4)})
     assert list(js.read(table, date_format=layout).times) == list(times)
+
+
+def test_symbols_that_are_numbers_can_be_chosen_as_numbers():
+    table, prices = securities(0, [20, 50], PERMNO=[10001, 10002])
+    np.testing.assert_array_equal(js.read(table, symbols=[10002]).prices["10002"], prices[1])
+    with pytest.raises(js.DataError, match="symbols is empty"):
+        js.read(table, symbols=[])
+
+
+def test_a_column_of_bytes_that_are_no_text_is_passed_over():
+    table = pd.DataFrame({"date": DAYS, "close": walk(0), "hash": [bytes([255, row]) for row in range(60)]})
+    np.testing.assert_array_equal(js.read(table).prices["asset"], walk(0))
+
+
+@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%Y.%m.%d"])
+def test_the_hour_24_is_the_next_midnight(layout):
+    table = pd.DataFrame({"time": DAYS.strftime(f"{layout} 24:00"), "close": walk(0)})
+    assert list(js.read(table).times) == list(DAYS + pd.Timedelta(days=1))
+
+
+def test_of_two_times_on_one_date_the_later_is_the_daily_bar():
+    table = pd.DataFrame({"time": DAYS + pd.Timedelta(hours=16), "close": walk(0)})
+    morning = pd.DataFrame({"time": [DAYS[5] + pd.Timedelta(hours=10)], "close": walk(0)[5] + 0.1})
+    np.testing.assert_array_equal(js.read(pd.concat([table, morning], ignore_index=True)).prices["asset"], walk(0))

@@ -58,6 +58,12 @@ def test_a_minus_sign_on_days_without_a_trade_marks_a_quote(read, name):
     np.testing.assert_array_equal(read(table[:60]).prices.T, prices[:1])
 
 
+def test_the_order_of_the_rows_does_not_hide_a_quote():
+    close, traded = np.geomspace(10, 90, 60).round(2), np.arange(60) % 3 > 0
+    table = pd.DataFrame({"date": DAYS, "close": np.where(traded, close, -close), "volume": counts(0) * traded})
+    np.testing.assert_array_equal(js.read(table.sample(frac=1, random_state=0)).prices["asset"], close)
+
+
 def test_only_the_symbol_whose_adjusted_close_is_negative_loses_it(read):
     table, prices = securities(0, [20, 50], symbol=["A", "B"])
     market = read(table.assign(adj_close=np.r_[prices[0] / 2, prices[1] - np.linspace(70, 0, 60)]))

@@ -60,6 +60,16 @@ def test_a_listed_split_after_the_end_is_not_applied():
     assert_same(got, rebuilt(prices[:50], volumes[:50]))
 
 
+@pytest.mark.parametrize("fault", ["zeros", "negative prices", "conflicts"])
+def test_later_faults_in_prices_are_neither_counted_nor_refused(fault):
+    rows = long(*tables())
+    until = rows["timestamp"].iloc[len(rows) // 2]
+    earlier, later = rows[rows["timestamp"] < until], rows[rows["timestamp"] >= until]
+    factors = {"zeros": [0], "negative prices": [-1], "conflicts": [1, 2]}[fault]
+    faulty = pd.concat([earlier, *(later.assign(close=factor * later["close"]) for factor in factors)])
+    assert_same(js.read(faulty, until=until), js.read(earlier))
+
+
 def test_later_extended_hours_are_not_counted():
     rows = walk(between("2024-01-01", "2024-01-12", [("09:00", "15:55")])).rename(columns={"close": "price"})
     got = clean(rows, "the rows", None, None, "auto", True, [], None, "2024-01-03", "09:30-16:00")

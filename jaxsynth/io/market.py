@@ -111,23 +111,24 @@ def read(
             raise DataError("symbols is empty. Leave it out to keep them all.")
     one_of("decimal", decimal or ".", (".", ","))
     check_layout(date_format)
-    hints, size = Hints(columns or {}, symbols, date_format, decimal), bar and resample.bar_seconds(bar)
+    hints = Hints(columns or {}, symbols, date_format, decimal, encoding)
+    size = resample.bar_seconds(bar) if bar else None
     if not timezone and hours == "regular" and calendar:
         timezone = str(exchange(calendar).tz)
     made: list[Repair] = []
-    label, parts = _parts(source, encoding, hints, made)
+    label, parts = _parts(source, hints, made)
     rows, order = tables.joined(parts, label, hints, timezone, session, made)
     del parts
-    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size or None, until, hours)))
+    market = Market(**vars(clean(rows, label, calendar, session, splits, quiet, made, size, until, hours)))
     if until is not None and (absent := [symbol for symbol in symbols or () if symbol not in market.prices]):
         raise DataError(f"{label} has no bar of {listing(absent)} before {until}.")
     return market.select([symbol for symbol in order if symbol in market.prices])
 
 
-def _parts(source: Source, encoding: str, hints: Hints, made: list[Repair]) -> tuple[str, list[tables.Rows]]:
+def _parts(source: Source, hints: Hints, made: list[Repair]) -> tuple[str, list[tables.Rows]]:
     """What messages call the source, and the rows of each of its tables."""
     if isinstance(source, str | os.PathLike):
-        return str(source), sources.read_files(Path(source), encoding, hints, made)
+        return str(source), sources.read_files(Path(source), hints, made)
     if isinstance(source, pd.Series):
         table = Table(source.to_frame(source.name or "price"), "the Series", str(source.name or "asset"))
     elif isinstance(source, pd.DataFrame):

@@ -42,6 +42,8 @@ def refuse(column: pd.Series, bad: pd.Series, source: str, problem: str) -> None
 
 def text(column: pd.Series) -> pd.Series:
     """Stripped text in Arrow, whose string functions are fast. A missing cell is empty."""
+    if pd.api.types.infer_dtype(column) == "bytes":  # They need not be text: a hash of each row, say.
+        column = column.astype(object).str.decode("utf-8", "backslashreplace")
     if column.dtype != _STRINGS:
         column = column.astype("string[pyarrow]").astype(_STRINGS)
     return column.fillna("").str.strip()

@@ -23,12 +23,15 @@ _ROLES = ("time", "clock", "symbol", "price", "bid", "ask", "volume")
 
 
 class Hints(NamedTuple):
-    """What the user has settled."""
+    """What is settled before a table is read, mostly by the user."""
 
     columns: Mapping[str, Any]
     symbols: Sequence[str] | None
     date_format: str | None
     decimal: str | None
+    encoding: str
+    date_order: str | None = None
+    """The order of day, month and year that the other files of a set have shown."""
 
 
 class Table(NamedTuple):
@@ -85,10 +88,10 @@ def _with_flat_labels(table: pd.DataFrame) -> pd.DataFrame:
 
 
 class Reader:
-    """`order` is that of the dates in the other files of a set. `made` collects the repairs."""
+    """A table whose columns of times and symbols are known. `made` collects the repairs."""
 
-    def __init__(self, table: Table, hints: Hints, order: str | None) -> None:
-        self.table, self.hints, self.order, self.source = table, hints, order, table.source
+    def __init__(self, table: Table, hints: Hints) -> None:
+        self.table, self.hints, self.source = table, hints, table.source
         self.frame = frame = _with_flat_labels(table.cells)
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()]
@@ -184,7 +187,7 @@ class Reader:
             return Stamps((date + pd.to_timedelta(elapsed, layout.since_midnight)).dt.as_unit("us"), np.nan)
         days = pd.Series(date, rows, name=self.clock) if self.time is None else self.column(self.time, rows)
         clock = None if self.clock is None else self.column(self.clock, rows)
-        return stamps(days, clock, self.source, self.hints.date_format, self.order)
+        return stamps(days, clock, self.source, self.hints.date_format, self.hints.date_order)
 
     def symbols(self, rows: pd.Index) -> pd.Series:
         column = self.column(self.symbol, rows)

@@ -37,7 +37,7 @@ def on_session(
         raise DataError(f"Bars times symbols is over the limit of {MOST_CELLS:,}. Use fewer, or longer bars.")
     # Distinct timestamps can share a bar: two times on one date in daily data, say.
     if len(bars) < len(places) and (lost := rows.assign(time=row).duplicated(["time", "symbol"], keep="last")).any():
-        made.append(Repair("rows sharing a bar", int(lost.sum()), "the last row wins"))
+        made.append(Repair("rows sharing a bar", int(lost.sum()), "the latest row wins"))
         rows, row, symbols = rows[~lost], row[~lost], by_symbol(rows[~lost])
     times = session.times(*np.divmod(bars.to_numpy(), session.bars_per_day))
 

@@ -80,7 +80,7 @@ def _sheets(file: File, hints: Hints, notes: list[NoPrices]) -> dict[Path, Table
     for name, data in binary.read_sheets(file).items():
         try:
             text = read_text(data, str(file.path / name), "utf-8")._replace(anglophone=True)
-            find_series(Reader(_from_text(file.path / name, text, hints), hints, None))
+            find_series(Reader(_from_text(file.path / name, text, hints), hints))
             found[file.path / name] = text
         except NoPrices as note:
             notes.append(note)
@@ -88,14 +88,12 @@ def _sheets(file: File, hints: Hints, notes: list[NoPrices]) -> dict[Path, Table
     return {path: _from_text(path, text, hints) for path, text in found.items()}
 
 
-def _load(
-    file: File, near: Mapping[Path, File], encoding: str, hints: Hints, notes: list[NoPrices]
-) -> dict[Path, Table]:
+def _load(file: File, near: Mapping[Path, File], hints: Hints, notes: list[NoPrices]) -> dict[Path, Table]:
     """A file's tables by their paths. `near` has the other files of its archive."""
     path = file.path
     message = path.with_name(path.name.replace("_orderbook", "_message"))
     if book := vendors.order_book(message):
-        return {path: _table(path, _lobster(message, book, near, encoding), layout=vendors.LOBSTER)}
+        return {path: _table(path, _lobster(message, book, near, hints.encoding), layout=vendors.LOBSTER)}
     if file.format in (".json", ".jsonl", ".ndjson"):
         raise DataError(f"{path} is JSON, which is not read. Load it with pandas.read_json, and pass the DataFrame.")
     if file.format in files.PARQUET + files.FEATHER:
@@ -104,7 +102,7 @@ def _load(
     if file.format in files.WORKBOOKS:
         return _sheets(file, hints, notes)
     try:
-        return {path: _from_text(path, read_text(file.read(), str(path), encoding), hints)}
+        return {path: _from_text(path, read_text(file.read(), str(path), hints.encoding), hints)}
     except NoPrices as note:
         if file.format != ".txt":
             raise
@@ -159,14 +157,14 @@ def _keep_apart(parts: Mapping[Path, Rows]) -> None:
                 parts[file].rows["symbol"] = stem if clash and stems.count(stem) == 1 else folder
 
 
-def read_files(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> list[Rows]:
+def read_files(path: Path, hints: Hints, made: list[Repair]) -> list[Rows]:
     """The rows of every table, in the order of their paths."""
     parts: dict[Path, Rows] = {}
     notes: list[NoPrices] = []
     unsettled, count = {}, 0
     for stored, near, share in files.each(path):
         with files.naming_damage(stored.path):
-            loaded = _load(stored, near, encoding, hints, notes)
+            loaded = _load(stored, near, hints, notes)
         for file, table in loaded.items():
             try:
                 parts[file] = rows_of(table, hints)
@@ -179,7 +177,7 @@ def read_files(path: Path, encoding: str, hints: Hints, made: list[Repair]) -> l
     if notes:
         made.append(Repair("skipped notes", len(notes), f"text files or sheets without prices. {notes[0]}"))
     orders = {part.order for part in parts.values()} - {None}
-    order = orders.pop() if len(orders) == 1 else None
-    parts |= {file: rows_of(table, hints, order) for file, table in unsettled.items()}
+    hints = hints._replace(date_order=orders.pop() if len(orders) == 1 else None)
+    parts |= {file: rows_of(table, hints) for file, table in unsettled.items()}
     _keep_apart(parts)
     return [parts[file] for file in sorted(parts)]

@@ -80,9 +80,8 @@ def _have_prices(reader: Reader, series: list[pd.Series]) -> Bool[np.ndarray, " 
     return filled
 
 
-def rows_of(table: Table, hints: Hints, order: str | None = None) -> Rows:
-    """`order` is that of the dates in the other files of a set."""
-    reader = Reader(table, hints, order)
+def rows_of(table: Table, hints: Hints) -> Rows:
+    reader = Reader(table, hints)
     frame, series = reader.frame, find_series(reader)
     check_reading(table.source, 0, len(frame) * len(series))
     measures = {
