@@ -111,7 +111,8 @@ def test_different_hours_are_refused_with_remedies_that_work(name):
 @pytest.mark.parametrize("seed", range(10))
 def test_thin_trading_halts_and_holidays_are_not_different_hours(seed):
     rng = np.random.default_rng(seed)
-    times = stock(rng.choice(["1min", "5min", "30min"]), end=rng.choice(["2024-01-02", "2024-01-05", "2024-01-26"]))
+    bar, end = rng.choice(["1min", "5min", "30min"]), rng.choice(["2024-01-02", "2024-01-05", "2024-01-26"])
+    times = stock(str(bar), end=str(end))
     thin = times[rng.random(len(times)) < rng.choice([0.1, 0.3, 0.7])]
     halted = times[(times.day != 2) | (times.hour < 12)]
     got = js.read(walks(A=times, B=thin, C=halted, D=times[~times.day.isin([1, 15])]))

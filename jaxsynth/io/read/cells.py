@@ -118,7 +118,7 @@ def numbers(column: pd.Series, source: str, given: str | None = None, shown: Cal
     else:
         cells = text(column)
         # Most files are plain, and show their decimal mark in their first rows.
-        settled = given == "." or (not given and _marks(cells[:FIRST_ROWS]) == ["."])
+        settled = given == "." or (not given and _marks(cells[:_SAMPLE_ROWS]) == ["."])
         if whole(cells, r"(?:-?\d+(?:\.\d+)?)?" if settled else r"\d*").all():
             filled = cells if (present := cells != "").all() else cells.where(present)
             values = filled.astype("float64[pyarrow]").astype(np.float64)

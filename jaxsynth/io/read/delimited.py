@@ -40,7 +40,8 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _separator(lines: list[str]) -> str:
     """The first that cuts most rows. Commas come late, because they turn up inside numbers and dates."""
     filled = [line for line in lines if re.search(r"\d", line)] or lines
-    return next((s for s in _SEPARATORS if 2 * sum(len(row) > 1 for row in _split(filled, s)) > len(filled)), ",")
+    cut = {s: sum(len(row) > 1 for row in _split([line for line in filled if s in line], s)) for s in _SEPARATORS}
+    return next((s for s in _SEPARATORS if 2 * cut[s] > len(filled)), ",")
 
 
 def _figures(cells: list[str]) -> frozenset[int]:

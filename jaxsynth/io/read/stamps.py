@@ -171,7 +171,7 @@ def _from_text(cells: pd.Series, given: str | None, order: str | None, check: Ch
     if given and re.search("%[HIz]", given):
         return _as_given(cells, given, check)
     if not given and whole(cells, _YEAR_FIRST).all():  # The usual spelling, which pandas reads quickest.
-        times = pd.to_datetime(cells.astype(str), format="ISO8601", errors="coerce")
+        times = pd.to_datetime(cells.astype(str), format="ISO8601", errors="coerce", cache=False)
         if not times.hasnans:
             return Stamps(times, np.nan)
 
