@@ -93,9 +93,8 @@ def read(path: PathLike) -> Stored:
         raise FileNotFoundError(f"No such file: {path}") from None
     except (JaxsynthError, PermissionError, IsADirectoryError):
         raise
-    except (
-        Exception
-    ) as error:  # Damage is reported by zipfile, its codecs, NumPy, json and pandas, each in its own way.
+    except Exception as error:
+        # Damage is reported by zipfile, its codecs, NumPy, json and pandas, each in its own way.
         raise ModelFileError(f"{path} is not a jaxsynth model, or is damaged or incomplete.") from error
 
 
@@ -136,7 +135,8 @@ def _stored(header: dict[str, Any], tree: dict[str, Any], path: str) -> Stored:
             Split(time, *rest) for time, rest in zip(session.times(*tree["splits"]), header["splits"], strict=True)
         ),
     )
-    weights = {"params": tree.get("params", {}), "scaling": tree["scaling"], "overnight": tree.get("overnight")}
+    weights = {"params": tree.get("params", {}), "scaling": tree["scaling"]}
+    weights |= {stage: tree.get(stage) for stage in ("overnight", "twins")}
     first, last = session.times(*tree["training_range"])
     log, drift = pd.DataFrame(header["log"]).set_index("step"), tree["historical_drift"]
     method = str(header["model"]), int(header["revision"]), dict(header["options"])

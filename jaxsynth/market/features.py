@@ -20,6 +20,9 @@ from jaxsynth.stats.series import mean
 
 _mean = partial(mean, empty=0.0)
 
+THIN_SHARE = 0.01
+"""An asset is thin if more than this share of its bars have no trade."""
+
 Transform = Literal["seasonal", "standard", "range"]
 Clock = Int[Array, "time #path"]
 """Each bar's slot in its day. The path axis has length 1 where all paths share their times."""
@@ -204,7 +207,7 @@ def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bo
         if logarithm:  # log1p treats one unit as small, which a whole Bitcoin is not.
             unit = np.where(whole, 1, 0.01 * np.exp(_mean(np.log(np.where(levels > 0, levels, np.nan)))))
             # Where many bars have no trade, a small unit would leave a chasm in the logs that models fill wildly.
-            thin = _mean(np.where(np.isnan(levels), np.nan, levels == 0)) > 0.01
+            thin = _mean(np.where(np.isnan(levels), np.nan, levels == 0)) > THIN_SHARE
             unit = np.where(thin, np.maximum(_mean(levels), unit), unit)
             levels = np.log1p(levels / unit)
         if transform == "range":

@@ -81,6 +81,8 @@ class Method(ABC):
     """Whether it knows the `values` channel. If not, it gets and gives plain values in the place of returns."""
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
+    ties_twins: ClassVar[bool] = False
+    """Whether the engine makes an asset follow the others, if they all but determine it."""
     centring: ClassVar[Centring | None] = None
     """How the engine can make its prices martingales. With None, its drift is left alone unless a rate is asked for."""
     mean_size: ClassVar[float | None] = None

@@ -21,10 +21,14 @@ class Trained(Method):
     """A method with a training loop. `prepare` returns its training data."""
 
     validate_every: ClassVar[int] = 100
+    validation_slack: ClassVar[float] = 0.0
+    """A later state is kept if its validation is within this share of the lowest, which is then only noise."""
     compiler_bytes: ClassVar[int] = 900_000_000
     """About the most memory that compiling its training needs."""
     takes_content: ClassVar[bool] = False
     """Whether `prepare` takes a second market, and the model makes no volumes."""
+    takes_scaling: ClassVar[bool] = False
+    """Whether `prepare` takes the `scaling` of its features, by that name."""
 
     steps: int = 1000
     batch_parts: int = field(default=1, kw_only=True)

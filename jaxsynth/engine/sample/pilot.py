@@ -9,6 +9,7 @@ from jaxsynth.engine.progress import progress_bar
 from jaxsynth.engine.sample.job import Job
 from jaxsynth.engine.sample.plan import Covariances
 from jaxsynth.engine.stages.overnight import overnight_covariance
+from jaxsynth.engine.stages.twins import followed_covariance
 
 _BARS = 100_000
 _LONGEST = 2000
@@ -17,7 +18,8 @@ _SEED = 2**31
 
 def covariances(job: Job, longest: int = _LONGEST) -> Covariances:
     """From the same origins, on noise of its own, for the paths' length up to `longest` bars."""
-    request, overnight = job.request, jax.device_get(job.sampler.weights.overnight)
+    request, weights = job.request, job.sampler.weights
+    overnight, twins = jax.device_get((weights.overnight, weights.twins))
     origins, assets = np.arange(len(request.timelines)), len(request.drift)
     # A request of one opening bar says nothing of the bars within a day.
     steps = max(min(request.steps, longest), 2 if request.timelines.grid(np.arange(1), origins).opens.any() else 1)
@@ -33,6 +35,11 @@ def covariances(job: Job, longest: int = _LONGEST) -> Covariances:
             returns = returns[:, ~opens].reshape(-1, assets)
             within = (returns.T @ returns).astype(np.float64) / len(returns)
             within += np.diag(1e-6 * np.diag(within) + 1e-30)
-            found.append([within, within if overnight is None else overnight_covariance(overnight, volatility[origin])])
+            across = within
+            if overnight is not None:
+                across = overnight_covariance(overnight, volatility[origin])
+                across = across if twins is None else followed_covariance(twins, across)
+                across += np.diag(1e-6 * np.diag(across))
+            found.append([within, across])
             bar.advance(1)
     return np.array(found)

@@ -56,7 +56,8 @@ def next_bars(
 
     def step(state: State, index: Array, schedule: Schedule) -> tuple[State, Made]:
         carry, features = _advance(method, weights.params, state.carry, noise.later(index), schedule.slots)
-        state, made = run_stages(Given(method, weights, schedule, terms, shocks), state._replace(carry=carry), features)
+        given = Given(method, weights, schedule, terms, shocks, noise.later(index))
+        state, made = run_stages(given, state._replace(carry=carry), features)
         return state, {name: made[name] for name in fields}
 
     with jax.default_matmul_precision(method.matmul_precision):

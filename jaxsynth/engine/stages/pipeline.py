@@ -15,8 +15,10 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsynth.engine.stages.martingale import without_growth
 from jaxsynth.engine.stages.overnight import overnight_moves, updated_volatility
+from jaxsynth.engine.stages.twins import followed
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.market.features import Block, Clock, at_times, exp_of_bars
+from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method
 from jaxsynth.records import present
 
@@ -95,6 +97,8 @@ class Given(NamedTuple):
     terms: Terms = Terms()
     shocks: Float[Array, "night asset path"] | None = None
     """From `draw_nights`. Without them, an opening bar is like any other."""
+    noise: Noise | None = None
+    """The block's. Without it, twins are left as the model made them."""
 
 
 class Flow(NamedTuple):
@@ -132,6 +136,13 @@ def overnight(flow: Flow, given: Given) -> Flow:
     learned = present(given.weights.overnight)
     flow = flow.with_bars(returns=overnight_moves(learned, flow.made["returns"], given.shocks, volatility, nights))
     return flow.with_ledger(volatility=updated_volatility(volatility, seen, given.method.layout.bars_per_day))
+
+
+def follow(flow: Flow, given: Given) -> Flow:
+    """Twins move together, by day and by night."""
+    if given.weights.twins is None or given.noise is None:
+        return flow
+    return flow.with_bars(returns=followed(given.weights.twins, flow.made["returns"], given.noise))
 
 
 def reshape(flow: Flow, given: Given) -> Flow:
@@ -179,7 +190,7 @@ def difference(flow: Flow, given: Given) -> Flow:
     return flow.with_bars(returns=changes).with_ledger(start=values[-1])
 
 
-PRICE_STAGES: Sequence[Stage] = (decode, overnight, reshape, grow, shock, price)
+PRICE_STAGES: Sequence[Stage] = (decode, overnight, follow, reshape, grow, shock, price)
 VALUE_STAGES: Sequence[Stage] = (decode, difference)
 
 

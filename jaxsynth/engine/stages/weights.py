@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jaxtyping import PyTree
 
 from jaxsynth.engine.stages.overnight import Overnight
+from jaxsynth.engine.stages.twins import Twins
 from jaxsynth.market.features import Scaling
 
 
@@ -15,3 +16,4 @@ class Weights(NamedTuple):
     """The method's own parameters."""
     scaling: Scaling
     overnight: Overnight | None
+    twins: Twins | None = None

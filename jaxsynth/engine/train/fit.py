@@ -12,6 +12,7 @@ import pandas as pd
 from jaxsynth.engine.ending import Ending
 from jaxsynth.engine.fitted import Fitted, context_bars, encoded
 from jaxsynth.engine.stages.overnight import fit_overnight
+from jaxsynth.engine.stages.twins import fit_twins
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.engine.train.footprint import check_fits
 from jaxsynth.engine.train.loop import all_finite, train
@@ -118,11 +119,12 @@ def fit(
                     "steps": None,
                 }
                 checkpoints = held.enter_context(opened(checkpoint, identity, resume))
-            params, log = train(method, method.prepare(real, *others), scaling, seed, checkpoints, show)
+            data = method.prepare(real, *others, **({"scaling": scaling} if method.takes_scaling else {}))
+            params, log = train(method, data, scaling, seed, checkpoints, show)
     else:
         params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
 
-    weights = Weights(params, scaling, overnight)
+    weights = Weights(params, scaling, overnight, fit_twins(bars.returns) if bars and method.ties_twins else None)
     if not all_finite(jax.device_get(weights)):
         raise TrainingError(f"Fitting {method.name} to {market.source} gave weights that are not finite.")
     history = market.tail(context_bars(method) + 1)

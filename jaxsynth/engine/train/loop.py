@@ -125,7 +125,8 @@ def train(
         row = {"step": done, **{name: x / count for name, x in totals.items()}}
         row |= {name: float(x) for name, x in validate(run.state, data, validation_key).items()}
         earlier = [r["validation"] for r in log if np.isfinite(r["validation"])]
-        best = run.state if not earlier or row["validation"] <= min(earlier) else run.best
+        kept = not earlier or row["validation"] <= min(earlier) * (1 + method.validation_slack)
+        best = run.state if kept else run.best
         return Run(run.state, best, jax.tree.map(jnp.zeros_like, run.totals)), [*log, row]
 
     every, stride, saved_at = method.validate_every, 1, time.monotonic()

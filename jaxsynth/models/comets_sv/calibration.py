@@ -18,16 +18,21 @@ from jaxsynth import hardware
 from jaxsynth.engine.sample.devices import Devices, Program
 from jaxsynth.market.features import MoveScale, Scaling, Series, Window
 from jaxsynth.models.comets_sv.parameters import Params
+from jaxsynth.models.comets_sv.storms import daily_means, fit_storms
 from jaxsynth.models.volatility.forecast import shifted
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import mixing
 from jaxsynth.stats.facts import stretch_bars
 
 ROUNDS = 12
+_FULL_ROUNDS = 4
+"""These take whole steps. The last of them is the first to allow for storms."""
 _STRETCHES = 6
 _VALUES_A_ROUND = 5e7
 _NUDGE = 0.002
+_FLOW_GAIN = 2.0
 _MARKET_VARIANCE = 0.02
 """About the variance of a patch's market-wide surprise in log volatility. Calibration may add up to half as much."""
 
@@ -91,29 +96,32 @@ def _shortfall(
     starts: Int[Array, "stretch path"],
     carries: PyTree,
     key: PRNGKeyArray,
-) -> Summary:
-    """Real stretches less generated ones. Each path runs on through all its stretches."""
+) -> tuple[Summary, Float[Array, "stretch path day"] | None]:
+    """Real stretches less generated ones, and the daily sizes of those. Each path runs on through all its stretches."""
     packed, paths = method.pack(params), starts.shape[1]
 
-    def stretch(carry: PyTree, inputs: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, tuple[Summary, Summary]]:
+    def stretch(carry: PyTree, inputs: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, PyTree]:
         like = real.take(inputs[0], bars)
         carry, made = method.free_run(packed, carry, Noise.drawn(inputs[1], paths), like.slots[:1, 0], bars)
         (wanted, counts), (got, _) = (_summarise(series, like, scaling) for series in (like.series, made))
-        return carry, (jax.tree.map(jnp.subtract, wanted, got), counts)
+        sizes = None if made.returns is None else daily_means(made, method.layout.bars_per_day).size
+        return carry, (jax.tree.map(jnp.subtract, wanted, got), counts, sizes)
 
     first = method.for_paths(carries, jnp.arange(paths))
-    errors, counts = lax.scan(stretch, first, (starts, jax.random.split(key, len(starts))))[1]
-    return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts)
+    errors, counts, sizes = lax.scan(stretch, first, (starts, jax.random.split(key, len(starts))))[1]
+    return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts), sizes
 
 
-def _corrected(params: Params, has_returns: bool, bias: Float[Array, "series asset"], rest: Summary) -> Params:
+def _corrected(method: Method, params: Params, bias: Float[Array, "series asset"], rest: Summary) -> Params:
+    """Over weeks, levels move together through their slow parts. So a patch's flow takes their correction."""
     assert params.measured is not None
-    factors = np.array(params.measured.bar_mixing)
-    for index, change in enumerate(rest.correlations, 0 if has_returns else 1):
-        factors[index] = mixing(factors[index] @ factors[index].T + change)
+    in_bars, in_patches = np.array(params.measured.bar_mixing), np.array(params.measured.patch_mixing)
+    for index, change in enumerate(rest.correlations, 0 if method.layout.returns else 1):
+        factors, gain = (in_patches, _FLOW_GAIN) if index and method.block > 1 else (in_bars, 1)
+        factors[index] = mixing(factors[index] @ factors[index].T + gain * change)
     variance = params.measured.weather**2 + _MARKET_VARIANCE * np.nan_to_num(rest.unevenness)
     weather: Any = np.float32(np.sqrt(np.clip(variance, 0, _MARKET_VARIANCE / 2)))
-    measured = params.measured._replace(bar_mixing=factors, weather=weather)  # type: ignore[arg-type]
+    measured = params.measured._replace(bar_mixing=in_bars, patch_mixing=in_patches, weather=weather)  # type: ignore[arg-type]
     return params._replace(forecast=shifted(params.forecast, bias), measured=measured)
 
 
@@ -128,28 +136,37 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
     carries = method.starts(params, real, starts[0])
     devices = Devices(hardware.local_mesh())
 
-    def shortfall(params: Params, round_: int) -> Summary:
+    def shortfall(params: Params, round_: int) -> tuple[Summary, Any]:
         inputs = jax.device_get(params), real, scaling, starts, carries, jax.random.fold_in(key, round_)
         return jax.device_get(devices.run(Program(_shortfall, 2), method, bars, *inputs))
 
     # How far the levels move with the intercepts: for all assets together, and for one against the rest.
-    errors = shortfall(params, 0)
+    errors, sizes = shortfall(params, 0)
     against = np.resize([1.0, -1.0], assets)
     against -= against.mean()
     nudge = np.broadcast_to(_NUDGE * (1 + against), errors.levels.shape)
-    moved = (errors.levels - shortfall(params._replace(forecast=shifted(params.forecast, nudge)), 0).levels) / _NUDGE
+    nudged = shortfall(params._replace(forecast=shifted(params.forecast, nudge)), 0)[0]
+    moved = (errors.levels - nudged.levels) / _NUDGE
     together = np.maximum(moved.mean(1, keepdims=True), 1)
     apart = np.maximum((moved * against).sum(1, keepdims=True) / max(against @ against, 1), 1)
 
+    # Storms are too rare to average out, so the paths run without them, and leave room for their mean.
+    storms, room = None, np.zeros((len(errors.levels), 1))
     for round_ in range(1, ROUNDS + 1):
+        if round_ == _FULL_ROUNDS and sizes is not None:
+            # The first stretches still remember their real histories.
+            calm = sizes[_STRETCHES // 3 :].swapaxes(0, 1).ravel()
+            storms, strength = fit_storms(jax.device_get(daily_means(real.series, day)), calm)
+            room = room if storms is None else strength * np.array([[storms.size], [storms.level]])[: len(room)]
+        errors = errors._replace(levels=errors.levels - room)
         common = errors.levels.mean(1, keepdims=True)
-        step = 0.9 / max(round_ - 3, 1)
+        step = 0.9 / max(round_ - _FULL_ROUNDS + 1, 1)
         params = _corrected(
+            method,
             params,
-            method.layout.returns,
             step * (common / together + (errors.levels - common) / apart),
             jax.tree.map(partial(np.multiply, 1.3 * step), errors),
         )
         if round_ < ROUNDS:
-            errors = shortfall(params, round_)
-    return jax.device_put(params)
+            errors, sizes = shortfall(params, round_)
+    return jax.device_put(params._replace(measured=present(params.measured)._replace(storms=storms)))

@@ -1,7 +1,7 @@
 """The generator: from noise to a patch of bars around the forecast.
 
-A return is a volatility times a correlated shock whose sign nothing else depends on. So returns have no
-drift and no autocorrelation, and are full-rank across assets, whatever the weights.
+A return is a volatility times a correlated shock whose sign nothing else depends on, plus a share of a market-wide fall
+whose mean is zero. So returns have no drift and no autocorrelation, and are full-rank, whatever the weights.
 """
 
 from collections.abc import Callable
@@ -9,128 +9,102 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.nn import relu
 from jaxtyping import Array, Float, Int
 
-from jaxsynth.market.features import Block
-from jaxsynth.models.comets_sv.parameters import Bursts, Coefficients, Gains, Loadings, Measured, Network
-from jaxsynth.models.nn.layers import LEAK, TimeEmbedding, leaky
+from jaxsynth.market.features import Block, Clock, at_times
+from jaxsynth.models.comets_sv.parameters import (
+    DRIVERS,
+    SHARED_DRIVERS,
+    Bursts,
+    Coefficients,
+    Gains,
+    Loadings,
+    Measured,
+    Network,
+    Shape,
+    Temper,
+    Thin,
+    Timing,
+)
+from jaxsynth.models.comets_sv.texture import MEAN_SIZE, Texture, convolution_matrix, texture
+from jaxsynth.models.nn.layers import TimeEmbedding
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout
 
 HIDDEN = 64
 """Hidden units in a patch: bars times channels."""
-MEAN_SIZE = float(np.sqrt(2 / np.pi))
-_ALIGNED = 8
-"""Tensor cores want a multiple of so many inputs."""
+FALL_SPREAD = 0.7
+"""That of the logarithm of a market-wide fall."""
+
+Bars = Float[Array, "bar asset path"]
+Draw = Callable[[Noise, Float[Array, "bar path"]], Texture]
+"""`texture`, or a faster form of it."""
 
 
-class Texture(NamedTuple):
-    """A patch at unit level."""
+class Setting(NamedTuple):
+    """What a patch is drawn around."""
 
-    returns: Float[Array, "bar asset path"]
-    levels: Float[Array, "bar asset path"]
-
-
-def convolution_matrix(kernel: Float[Array, "lag input output"]) -> Float[Array, "output_by_bar input_by_bar"]:
-    """A causal convolution over one patch, as the matrix that applies it in a single product."""
-    bars, inputs, outputs = kernel.shape
-    shifts = np.stack([np.eye(bars, k=lag, dtype=np.float32) for lag in range(bars)])
-    return jnp.einsum("lio,lst->otis", kernel, shifts, precision="highest").reshape(outputs * bars, inputs * bars)
+    outlook: Outlook
+    leads: Float[Array, "lead asset path"] | None
+    """How far the latest levels lie from the forecast. See `carry.leads`."""
+    clock: Clock
 
 
-def network_outputs(
-    gains: Gains, shock: Array, size: Array, pulse: Array, volatility: Array, level: Array
-) -> tuple[Array, Array]:
-    """The last step of `texture`, value by value, which the fused kernel shares."""
-    volatility = volatility + gains.volatility_to_size * size + gains.volatility_to_pulse * pulse
-    level = gains.level_to_network * level + gains.level_to_size * size + gains.level_to_pulse * pulse
-    return shock * jnp.exp(volatility), level
+def _loaded(loadings: Float[Array, " driver"], drivers: list[Array]) -> Array:
+    return sum((weight * x for weight, x in zip(loadings, drivers, strict=False)), jnp.zeros(()))
 
 
-def _product(matrix: Float[Array, "outputs inputs"], x: Float[Array, "inputs *rest"]) -> Float[Array, "outputs *rest"]:
-    """In the matrix's type. A 16-bit one asks for the tensor cores."""
-    flat, precision = x.astype(matrix.dtype).reshape(len(x), -1), None if matrix.dtype == jnp.float32 else "default"
-    return jnp.dot(matrix, flat, precision=precision).reshape(-1, *x.shape[1:])
+def _drivers(outlook: Outlook, day: Array, mood: Array, news: Array, flow: Array) -> list[Array]:
+    """A patch's circumstances, each within 2 of zero. `day` is the share of the day that has passed."""
+    size, level = (jnp.zeros_like(news[:1]) if x is None else x for x in outlook[:2])
+    stress = 0 * mood if outlook.stress is None else outlook.stress
+    found = 2 * stress, mood / 2, news.mean(0), size.mean(0), size, level, news / 2, flow / 2
+    return [jnp.exp(-6 * day), day**4, *(x * lax.rsqrt(1 + x**2 / 4) for x in found)]
 
 
-def _convolved(network: Network, inputs: Float[Array, "inputs asset path"]) -> Float[Array, "inputs asset path"]:
-    hidden = leaky(_product(network.first, inputs) + network.embedding[..., None])
-    return _product(network.second, hidden) + _product(network.skip, inputs)
+def _shaped(made: Texture, coefficients: Coefficients, drivers: list[Array], noise: Noise) -> Bars:
+    """The levels, with their learned marginal and the temper of their patch."""
+    (returns, levels), shape, temper = made, coefficients.shape, coefficients.temper
+    spread = coefficients.measured.level_spread[:, None]
+    size = spread * (jnp.abs(returns) - MEAN_SIZE)
+    own = levels - shape.tied * size
+    shaped = levels + shape.rise * relu(own - spread) + shape.spike * relu(own - 2 * spread)
+    shaped -= shape.dip * relu(-own - spread)
+    if coefficients.measured.thin is None:  # Whether a bar trades must not depend on its sign.
+        shaped += shape.signed * spread * returns
+    if temper is None:
+        return shaped
+    # A patch has at most one block trade.
+    block, place = noise.normals(5, (len(spread),))
+    bar = (1000 * jnp.abs(place)).astype(jnp.int32) % len(levels)
+    shaped += jnp.where(bar == np.arange(len(levels))[:, None, None], 3 * shape.block * spread * relu(block), 0)
+    # Busy hours are smoother, for one, since more trades make up each bar.
+    rough, shared = (jnp.exp(_loaded(loadings, drivers)) for loadings in (temper.rough, temper.shared))
+    earlier = (_loaded(temper.lasting, drivers) * levels + shape.after * size)[:-1]
+    change = (rough - 1) * shaped + (shared - rough) * levels.mean(1, keepdims=True)
+    change += jnp.pad(earlier, [(1, 0), (0, 0), (0, 0)])
+    # The patch's mean stays as it is. A rollout would magnify any part of it that depends on the forecast.
+    return shaped + change - change.mean(0)
 
 
-class Rounded(NamedTuple):
-    """The network's matrices in a 16-bit type. It sees only standard normals, so no history can overflow them.
-
-    `leaky(h)` is a multiple of h plus a multiple of |h|, and the first part joins the skip connection. The embedding
-    enters as more inputs. XLA's GPU compiler folds the |h| that is left into a product, which saves a pass over h.
-    """
-
-    shock_mixing: Float[Array, "asset asset"]
-    pulse_mixing: Float[Array, "asset asset"]
-    embedding: Float[Array, "channel asset 1"]
-    first: Float[Array, "hidden augmented"]
-    skip: Float[Array, "inputs augmented"]
-    second: Float[Array, "inputs hidden"]
-
-    @classmethod
-    def of(cls, network: Network, dtype: Any) -> "Rounded":
-        own: Any = jax.device_get(network)
-        bars = len(own.skip) // 2
-        channels = len(own.first) // bars
-        spare = (0, -(2 * bars + channels) % _ALIGNED)
-        first = np.pad(np.hstack([own.first, np.repeat(np.eye(channels), bars, 0)]), [(0, 0), spare])
-        skip = (1 + LEAK) / 2 * own.second @ first
-        skip[:, : 2 * bars] += own.skip
-        embedding = np.pad(own.embedding[::bars], [spare, (0, 0)])[..., None]
-        matrices = own.shock_mixing, own.pulse_mixing, embedding, first, skip, (1 - LEAK) / 2 * own.second
-        return cls(*(jnp.asarray(x, dtype) for x in matrices))
-
-    def convolved(self, inputs: Float[Array, "inputs asset path"]) -> Float[Array, "inputs asset path"]:
-        embedding = jnp.broadcast_to(self.embedding, (len(self.embedding), *inputs.shape[1:]))
-        inputs = jnp.concatenate([inputs.astype(embedding.dtype), embedding])
-        return _product(self.second, jnp.abs(_product(self.first, inputs))).astype(jnp.float32) + _product(
-            self.skip, inputs
-        )
-
-
-def texture(network: Network, rounded: Rounded | None, noise: Noise, boost: Float[Array, "bar path"]) -> Texture:
-    """A causal convolutional network over correlated shocks, in float32 or with `rounded` matrices.
-
-    `boost` multiplies the part of the shocks that all assets share. Each asset's own shocks stay standard
-    normal, so correlation can change without moving volatility. This function is most of the work, and
-    `kernel.fused_texture` is its twin.
-    """
-    bars, mixings = len(boost), ((rounded or network).shock_mixing, (rounded or network).pulse_mixing)
-    draws = noise.normals(0, (len(network.beta), bars), mixings[0].dtype)
-    shock, pulse = (_product(*pair).swapaxes(0, 1).astype(jnp.float32) for pair in zip(mixings, draws, strict=True))
-    shock += network.beta * ((boost - 1) * shock.mean(1))[:, None]
-    shock *= lax.rsqrt(1 + network.explained * (boost**2 - 1)[:, None])
-    size = jnp.abs(shock) - MEAN_SIZE
-    inputs = jnp.concatenate([size, pulse])
-    outputs = rounded.convolved(inputs) if rounded else _convolved(network, inputs)
-    return Texture(*network_outputs(network.gains, shock, size, pulse, outputs[:bars], outputs[bars:]))
+def _thinned(thin: Thin, returns: Bars, levels: Bars, clock: Clock) -> tuple[Bars, Bars]:
+    """Levels are stretched, and a bar that then lies below no volume has no trade."""
+    floor = at_times(thin.floor, clock)
+    above = jnp.maximum(thin.shift[:, None] + thin.stretch[:, None] * (levels - floor), thin.lowest[:, None])
+    return returns * jnp.where(above > 0, thin.traded_move[:, None], thin.idle_move[:, None]), floor + above
 
 
 def generate(
-    layout: Layout,
-    coefficients: Coefficients,
-    outlook: Outlook,
-    noise: Noise,
-    slots: Int[Array, " #path"],
-    draw: Callable[[Noise, Float[Array, "bar path"]], Texture] | None = None,
+    layout: Layout, coefficients: Coefficients, setting: Setting, noise: Noise, draw: Draw | None = None
 ) -> Block:
-    """One patch for each path. `slots` is the time of its first bar, and `draw` a faster form of `texture`."""
-    network, loadings, bursts = coefficients.network, coefficients.loadings, coefficients.bursts
-    # Bursts hit every asset in the same bar, and make them move together.
-    burst, moods = noise.normals(2, (len(network.skip) // 2,))
-    stress = 0 if outlook.stress is None else outlook.stress
-    boost = jnp.exp(stress + bursts.stress_to_burst * burst + bursts.stress_to_mood * moods[0])
-    returns, levels = (draw or partial(texture, network, None))(noise, boost)
+    """One patch for each path."""
+    network, loadings, bursts, shape, timing, measured = coefficients[:6]
+    outlook, leads, clock = setting
 
     def skewed(mixing: Array, skew: Array, z: Float[Array, "asset path"]) -> Float[Array, "asset path"]:
         z = mixing @ z
@@ -140,14 +114,38 @@ def generate(
     for_news, for_flow = noise.normals(1, (layout.assets,))
     news = skewed(coefficients.news_mixing, coefficients.news_skew, for_news)
     flow = skewed(coefficients.flow_mixing, coefficients.flow_skew, for_flow)
-    weather = coefficients.weather * noise.normals(3, ())[0]
+    weather = measured.weather * noise.normals(3, ())[0]
+    to_size = loadings.volatility_to_news * news
+    to_level = loadings.level_to_news * news + loadings.level_to_flow * flow
+    # Bursts hit every asset in the same bar, and make them move together.
+    burst, moods = noise.normals(2, (len(clock),))
+    drivers = _drivers(outlook, clock[0] / layout.bars_per_day, moods[0], news, flow)
+    stress = bursts.stress_to_mood * moods[0] + (0 if outlook.stress is None else outlook.stress)
+    if coefficients.temper is not None:
+        stress += _loaded(coefficients.temper.stress, drivers)
+    made = (draw or partial(texture, network, None))(noise, jnp.exp(stress + bursts.stress_to_burst * burst))
+    returns, levels = made.returns, _shaped(made, coefficients, drivers, noise)
+
+    opened, size = (clock < clock[0])[:, None], jnp.zeros(())
     if outlook.size is not None:
-        size = loadings.volatility_bias + coefficients.volatility_by_time[slots] * loadings.volatility_to_news * news
-        size += outlook.size + weather - coefficients.weather**2 / 2
-        returns *= jnp.exp(size) * jnp.exp(bursts.volatility_to_burst * burst)[:, None]
+        size = loadings.volatility_bias + timing.volatility[clock[0]] * to_size
+        size = jnp.exp(size + outlook.size + weather - measured.weather**2 / 2)
+        in_bars = jnp.where(opened, size * jnp.exp(timing.volatility_at_open * to_size), size)
+        returns *= in_bars * jnp.exp(bursts.volatility_to_burst * burst)[:, None]
     if outlook.level is not None:
-        level = coefficients.level_by_time[slots] * (loadings.level_to_news * news + loadings.level_to_flow * flow)
-        levels += outlook.level + weather + loadings.level_bias + level + loadings.level_to_burst * burst[:, None]
+        if measured.roughness is not None:
+            levels *= measured.roughness[clock][:, None]
+        if measured.carry_over is not None and leads is not None:
+            weights = timing.carried * measured.carry_over[..., None, None]
+            levels += sum(weight * lead for weight, lead in zip(weights, leads, strict=True))
+        levels += timing.ramp[:, None, None] * (timing.level[clock[0]] * to_level + weather)
+        levels += timing.level_at_open * opened * to_level
+        levels += outlook.level + loadings.level_bias + loadings.level_to_burst * burst[:, None]
+    if measured.thin is not None:
+        returns, levels = _thinned(measured.thin, returns, levels, clock)
+    if measured.can_fall is not None:
+        fall = 1 - jnp.exp(FALL_SPREAD * burst - FALL_SPREAD**2 / 2)
+        returns += measured.can_fall[:, None] * shape.fall * size * fall[:, None]
     return layout.block(returns, levels)
 
 
@@ -158,7 +156,9 @@ class Generator(nn.Module):
     patch: int
 
     def __call__(self, measured: Measured, outlook: Outlook, noise: Noise, slots: Int[Array, " #path"]) -> Block:
-        return generate(self.layout, self.coefficients(measured), outlook, noise, slots)
+        """One patch from each of these times of day."""
+        clock = (slots + jnp.arange(self.patch)[:, None]) % self.layout.bars_per_day
+        return generate(self.layout, self.coefficients(measured), Setting(outlook, None, clock), noise)
 
     @nn.compact
     def coefficients(self, measured: Measured) -> Coefficients:
@@ -200,10 +200,16 @@ class Generator(nn.Module):
         )
         news_mixing, flow_mixing = mixings("patch_mixing", measured.patch_mixing)
         news_skew, flow_skew = around("skew", 0.2, 2)
-        volatility_by_time, level_by_time = jnp.exp(0.3 * time).T
+        slope, bend, carried, *at_open = 3 * around("timing", 0, 5)
+        place = (2 * np.arange(self.patch) + 1) / self.patch - 1
+        timing = Timing(*jnp.exp(0.3 * time).T, 1 + slope * place + bend * place**2, 1 + carried, *at_open)
+        shape = Shape(**by_asset("shape", **dict.fromkeys(Shape._fields, 0)))
         loadings, bursts = Loadings(**by_asset("loadings", **_FIRST_LOADINGS)), Bursts(*around("burst", 0.1, 3))
-        parts = news_mixing, flow_mixing, news_skew, flow_skew, loadings, volatility_by_time, level_by_time
-        return Coefficients(network, *parts, measured.weather, bursts)
+        temper = Temper(around("stress", 0, SHARED_DRIVERS), *around("temper", 0, 3, DRIVERS))
+        shared = news_mixing, flow_mixing, news_skew, flow_skew
+        return Coefficients(
+            network, loadings, bursts, shape, timing, measured, temper if self.patch > 1 else None, *shared
+        )
 
 
 _FIRST_GAINS = dict(zip(Gains._fields, (0, 0.1, 1, 0.4, 0.8), strict=True))

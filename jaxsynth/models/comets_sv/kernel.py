@@ -1,4 +1,4 @@
-"""The fused twin of `generator.texture`: noise, mixing and the network, without leaving the chip.
+"""The fused twin of `texture.texture`: noise, mixing and the network, without leaving the chip.
 
 A tile has a row for each asset of a few paths, and a column for each of a patch's 16 bars. Mixing
 across assets is then a product on the left, by a block-diagonal matrix, and each convolution is a
@@ -17,8 +17,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float
 
-from jaxsynth.models.comets_sv.generator import MEAN_SIZE, Texture, network_outputs
 from jaxsynth.models.comets_sv.parameters import Gains, Network
+from jaxsynth.models.comets_sv.texture import MEAN_SIZE, Texture, network_outputs
 from jaxsynth.models.nn.layers import leaky
 from jaxsynth.models.nn.mosaic import ROWS, WGMMA, Workload, load, operand, products, repeated, settings, store, zeros
 from jaxsynth.noise import Noise, box_muller, threefry

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxsynth.models.volatility.forecast import of_values_alone
@@ -10,14 +11,48 @@ from jaxsynth.protocol import Saved
 ByAsset = Float[Array, "asset 1"]
 
 
+class Thin(NamedTuple):
+    """How volumes get a mass at zero. An asset that nearly always trades has values that change nothing."""
+
+    floor: Float[Array, "slot asset"]
+    """The level that stands for no volume."""
+    shift: Float[Array, " asset"]
+    stretch: Float[Array, " asset"]
+    """These two map a level's height above the floor."""
+    lowest: Float[Array, " asset"]
+    """The least such height: 0 for a thin asset."""
+    traded_move: Float[Array, " asset"]
+    idle_move: Float[Array, " asset"]
+    """The mean size of a return in bars with a trade and without one, over that in all bars."""
+
+
+class Storms(NamedTuple):
+    """How far a storm at its full strength raises the market's log volatility, its volumes and its stress."""
+
+    size: Float[Array, ""]
+    level: Float[Array, ""]
+    stress: Float[Array, ""]
+
+
 class Measured(NamedTuple):
-    """What the generator takes from the data, and calibration adjusts. Pairs are for returns, then levels."""
+    """What the generator takes from the data, and calibration adjusts. Pairs are for returns, then levels.
+
+    A part that is None does nothing, and costs nothing.
+    """
 
     bar_mixing: Float[Array, "2 asset asset"]
     patch_mixing: Float[Array, "2 asset asset"]
     level_spread: Float[Array, " asset"]
     weather: Float[Array, ""]
     """The size of the market-wide shock that calibration adds."""
+    carry_over: Float[Array, "lead bar"] | None = None
+    """How much of each of `carry.leads` is left at each bar of a patch."""
+    roughness: Float[Array, " slot"] | None = None
+    """The factor on the levels' noise at each time of day."""
+    can_fall: Float[Array, " asset"] | None = None
+    """1 for an asset that takes part in market-wide falls, and otherwise 0."""
+    thin: Thin | None = None
+    storms: Storms | None = None
 
 
 class Gains(NamedTuple):
@@ -49,6 +84,54 @@ class Bursts(NamedTuple):
     volatility_to_burst: Float[Array, ""]
 
 
+class Shape(NamedTuple):
+    """How bars depart from a normal distribution. With zeros they do not."""
+
+    fall: ByAsset
+    """The return's loading on market-wide falls."""
+    dip: ByAsset
+    rise: ByAsset
+    spike: ByAsset
+    """What is added to the slope of the level's noise where that is low, high, and very high."""
+    tied: ByAsset
+    """How much of the return's size is taken out of that noise first: a block trade need not move the price."""
+    signed: ByAsset
+    """The level's loading on the return: falls are busier than rises."""
+    after: ByAsset
+    """Its loading on the size of the return before."""
+    block: ByAsset
+    """The size of block trades, which nothing foretells and nothing follows."""
+
+
+class Temper(NamedTuple):
+    """How a patch answers to its circumstances: loadings on the market's, and then on the asset's own."""
+
+    stress: Float[Array, " shared"]
+    rough: Float[Array, " driver"]
+    shared: Float[Array, " driver"]
+    """For the log scale of the levels' noise, and of the part of it that all assets share."""
+    lasting: Float[Array, " driver"]
+    """For the share of that noise which is still there a bar later."""
+
+
+SHARED_DRIVERS, DRIVERS = 6, 10
+
+
+class Timing(NamedTuple):
+    """Factors on the loadings on news and flow."""
+
+    volatility: Float[Array, " slot"]
+    level: Float[Array, " slot"]
+    """These two are by the time at which a patch begins."""
+    ramp: Float[Array, " bar"]
+    """News reaches the level gradually, so that it does not jump where patches meet."""
+    carried: Float[Array, ""]
+    """The factor on `Measured.carry_over`."""
+    volatility_at_open: Float[Array, ""]
+    level_at_open: Float[Array, ""]
+    """What is added for the bars of a patch that follow a night."""
+
+
 class Network(NamedTuple):
     """What makes a patch's bars at unit level. Each convolution is a matrix over the patch."""
 
@@ -69,16 +152,17 @@ class Coefficients(NamedTuple):
     """The generator's parameters as dense arrays. They do not depend on its input, so sampling makes them once."""
 
     network: Network
+    loadings: Loadings
+    bursts: Bursts
+    shape: Shape
+    timing: Timing
+    measured: Measured
+    temper: Temper | None
+    """None if a patch is one bar, which has no temper to measure."""
     news_mixing: Float[Array, "asset asset"]
     flow_mixing: Float[Array, "asset asset"]
     news_skew: Float[Array, ""]
     flow_skew: Float[Array, ""]
-    loadings: Loadings
-    volatility_by_time: Float[Array, " slot"]
-    """Factors on the loadings on news and flow."""
-    level_by_time: Float[Array, " slot"]
-    weather: Float[Array, ""]
-    bursts: Bursts
 
 
 class Params(NamedTuple):
@@ -100,16 +184,23 @@ class Packed(NamedTuple):
 
 
 def from_revision_1(saved: Saved) -> Saved:
-    """It kept `Measured` among the generator's variables, and plain values beside returns that meant nothing."""
+    """It kept `Measured` among the generator's variables, and plain values beside returns that meant nothing.
+
+    It had no `Shape`, no `Temper` and less `Timing`, which zeros stand for. Its critic judged each patch by its own
+    forecast.
+    """
     params, assets = dict(saved.params), saved.layout.assets
     if "generator" in params:
         measured = dict(params["generator"]["fixed"])
         measured["level_spread"] = measured.pop("volume_spread")
-        params |= {"generator": {"params": params["generator"]["params"]}, "measured": measured}
+        sizes = {"timing": 5, "shape": len(Shape._fields), "shape_by_asset": (assets, len(Shape._fields))}
+        sizes |= {"temper": (3, DRIVERS), "stress": SHARED_DRIVERS}
+        learned = params["generator"]["params"] | {name: np.zeros(size, np.float32) for name, size in sizes.items()}
+        params |= {"generator": {"params": learned}, "measured": measured}
     if saved.layout.values:
         critic = dict(params["critic"]["params"])
         # The first two layers read three inputs for each bar, of which the value was the last.
         critic |= {name: {**critic[name], "kernel": critic[name]["kernel"][2::3]} for name in ("Dense_0", "Dense_1")}
         critic["correlation"] = critic["correlation"][assets:, assets:] * 0.5**0.5
         params |= {"forecast": of_values_alone(params["forecast"]), "critic": {"params": critic}}
-    return saved._replace(params=params)
+    return saved._replace(options={**saved.options, "rollout": 1}, params=params)
