@@ -10,9 +10,20 @@ import pandas as pd
 from data import TEST_STARTS, periods
 
 import jaxsynth as js
+from jaxsynth.evaluation.daily import FACTS
+from jaxsynth.evaluation.value_at_risk import LEVELS
 from jaxsynth.market.bars import to_bars
 
-HEADLINES = ["facts ratio", "CRPS, volatility", "CRPS, volume", "coverage, volatility", "coverage, return", "passes"]
+HEADLINES = [
+    "facts ratio",
+    *(row for what in ("volatility", "volume") for row in (f"CRPS, {what}", f"{what} CRPS over HAR's")),
+    "coverage, volatility",
+    "coverage, return",
+    "passes",
+    *(f"{level}, {row}" for level in LEVELS for row in ("breaches", "Kupiec's p-value", "loss over FHS's")),
+    *FACTS,
+    "detection score",
+]
 
 
 def yearlong(model, train, paths):
@@ -35,6 +46,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--years", type=int, default=128, help="the number of 250-day paths")
     parser.add_argument("--develop", action="store_true", help="stay before the test period")
+    parser.add_argument("--quick", action="store_true", help="skip one-day VaR, the daily facts and detection")
     parser.add_argument("--keep", type=Path, help="a folder for the models and the report")
     args = parser.parse_args()
     for name in args.data:
@@ -45,7 +57,7 @@ def main():
             model = models[f"seed {seed}"] = js.fit(train, args.model, seed=seed, progress=False)
             seconds = time.perf_counter() - start
             print(f"{name}, seed {seed}: {seconds:.0f} s; a year on: {yearlong(model, train, args.years)}", flush=True)
-        card = js.evaluate(models, test, train=train, progress=False)
+        card = js.evaluate(models, test, train=train, thorough=not args.quick, progress=False)
         table = card.to_pandas()
         print(table.loc[table.index.intersection(HEADLINES), list(models)].round(3).to_string())
         table.insert(0, args.model, table[list(models)].mean(axis=1))

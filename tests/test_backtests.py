@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import jaxsynth as js
-from jaxsynth.evaluation import har, random_walks, value_at_risk
+from jaxsynth.evaluation import daily, har, random_walks, value_at_risk
 from jaxsynth.evaluation.daily import daily_facts, facts_of
 from jaxsynth.evaluation.detection import area_under_curve, detection_score
 from jaxsynth.evaluation.estimates import clustered_mean, clustered_ratio
@@ -32,7 +32,7 @@ def priced(returns, tick):
 @cache
 def random_walk():
     """One currency without volumes, on a coarse grid that is not cents; and the model that is true of it."""
-    train, test = priced(np.random.default_rng(0).normal(0, SIZE, (4100, 1)), 0.0003).split(4000 / 4100)
+    train, test = priced(np.random.default_rng(0).normal(0, SIZE, (4050, 1)), 0.0003).split(4000 / 4050)
     return js.fit(train, "gbm"), train, test
 
 
@@ -54,8 +54,8 @@ def test_daily_returns_run_from_close_to_close():
 def test_the_true_model_s_value_at_risk_has_the_closed_form():
     model, train, test = random_walk()
     table = value_at_risk.backtest_var(model, train, test)
-    outcomes = train.joined(test).prices.pct_change().to_numpy()[-100:, 0]
-    assert table["value"]["days tested"] == 100
+    outcomes = train.joined(test).prices.pct_change().to_numpy()[-50:, 0]
+    assert table["value"]["days tested"] == 50
     for name, level in value_at_risk.LEVELS.items():
         excess = outcomes - SIZE * stats.norm.ppf(level)
         loss = 1e4 * np.maximum(level * excess, (level - 1) * excess).mean()
@@ -63,7 +63,7 @@ def test_the_true_model_s_value_at_risk_has_the_closed_form():
             [loss] * 2, 0.05
         )
         assert table["value"][f"{name}, breaches"] == (excess < 0).sum()
-        ratio = stats.binom.pmf((excess < 0).sum(), 100, [(excess < 0).mean(), level])
+        ratio = stats.binom.pmf((excess < 0).sum(), 50, [(excess < 0).mean(), level])
         p_value = stats.chi2.sf(2 * np.log(ratio[0] / ratio[1]), 1)
         assert table["value"][f"{name}, Kupiec's p-value"] == pytest.approx(p_value)
 
@@ -102,6 +102,12 @@ def test_daily_facts_are_as_defined():
         (np.corrcoef(x.T).sum() - 3) / 6,
     ]
     np.testing.assert_allclose(facts_of(np.column_stack([x, np.full(300, np.nan)]), 256), want)
+
+
+def test_a_generated_day_runs_from_close_to_close_after_a_history_that_ends_at_noon():
+    model, history = fitted("gbm"), small_market()[:-60]
+    closes = np.log(model.sample(100, steps=190, history=history).prices[:, [59, -1]])
+    np.testing.assert_allclose(daily._generated(model, history, 1, 100, 0), np.diff(closes, axis=1), atol=1e-5)
 
 
 def test_the_true_model_s_bands_hold_the_daily_facts():

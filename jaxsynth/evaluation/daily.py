@@ -24,8 +24,10 @@ FACTS = (
     "mean daily correlation",
 )
 
-_MOST_BARS, _MOST_RETURNS = 400_000, 200_000
+_MOST_BARS, MOST_RETURNS = 400_000, 200_000
 """In one path: its bars, and the daily returns of all its symbols."""
+_FEW_BARS = 30
+"""With so few in a day, a whole path is cheaper to hold than its days are to carry from stretch to stretch."""
 
 Sums = tuple[Int[Array, ""], Float[Array, "day asset"]]
 """The day that a path has reached, and each day's return so far."""
@@ -48,8 +50,14 @@ def _generated(model: Model, train: Market, days: int, paths: int, seed: int) ->
     """The whole days after the training period. Day 0 takes what is left of its last one."""
     session = train.session
     steps = days * session.bars_per_day + session.bars_per_day - 1 - int(session.locate(train.times[-1:])[1][0])
-    start = np.int32(0), np.zeros((days + 1, len(train.symbols)), np.float32)
-    return quietly(model, model.scan, _add_by_day, start, paths, steps=steps, history=train, seed=seed)[1][:, 1:]
+    options, shape = {"steps": steps, "history": train, "seed": seed}, (days + 1, len(train.symbols))
+
+    def start() -> Sums:
+        return jnp.int32(0), jnp.zeros(shape, jnp.float32)
+
+    if session.bars_per_day <= _FEW_BARS:
+        return quietly(model, model.map, lambda path: _add_by_day(start(), path)[1][1:], paths, **options)
+    return quietly(model, model.scan, _add_by_day, start(), paths, **options)[1][:, 1:]
 
 
 def daily_facts(model: Model, train: Market | Source, *, paths: int = PATHS, seed: int = 0) -> pd.DataFrame:
@@ -63,7 +71,7 @@ def daily_facts(model: Model, train: Market | Source, *, paths: int = PATHS, see
     """
     train = training_period(model, train)
     session, real = train.session, daily_returns(train).to_numpy()
-    days = min(len(real), _MOST_BARS // session.bars_per_day, _MOST_RETURNS // real.shape[1])
+    days = min(len(real), _MOST_BARS // session.bars_per_day, MOST_RETURNS // real.shape[1])
     if session.calendar:  # Its holidays may be known for only a few more years.
         days = min(days, len(session.days_after(int(session.locate(train.times[-1:])[0][0]), days + 1)) - 1)
     if days < MONTH:

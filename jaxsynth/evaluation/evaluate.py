@@ -10,6 +10,7 @@ import pandas as pd
 from jaxsynth.api import fit
 from jaxsynth.engine.model import Model
 from jaxsynth.engine.progress import progress_bar
+from jaxsynth.engine.train.pegs import find_pegs
 from jaxsynth.errors import DataError, JaxsynthError, listing, whole_number
 from jaxsynth.evaluation import copying, footprint, free_running
 from jaxsynth.evaluation.daily import daily_facts
@@ -56,7 +57,11 @@ class _Trial:
         return free_running.stretch_starts(self.training, self.length)
 
     def real(self, bars: Bars, length: int) -> Measured:
+        """A pegged symbol is blanked, as it is in generated paths."""
         starts = free_running.stretch_starts(bars, length)
+        blank = np.where(find_pegs(self.train, self.training), np.nan, 0).astype(np.float32)
+        volumes = None if bars.volumes is None else bars.volumes + blank
+        bars = bars._replace(returns=bars.returns + blank, overnight=bars.overnight + blank, volumes=volumes)
         stretches = (free_running.real_stretch(bars, start, length) for start in starts)
         return free_running.measure(stretches, len(starts), self.day)._replace(starts=starts)
 
@@ -146,8 +151,8 @@ def evaluate(
         train: The training data. It may be left out if the model carries all of it.
         paths: The number of free-running paths for each model.
         seed: For the paths.
-        thorough: Include the one-day Value at Risk, the daily facts and the detection score. They need ten or more
-            times the paths of the rest, which takes long with a slow model.
+        thorough: Include the one-day Value at Risk, the daily facts and the detection score. They make most of the
+            paths, which takes long with a slow model.
         progress: Show a progress bar.
     """
     named = _named(subjects)

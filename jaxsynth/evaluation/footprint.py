@@ -1,7 +1,7 @@
 """The memory that an evaluation needs. The figures are measured peaks, rounded up."""
 
 from jaxsynth import hardware
-from jaxsynth.evaluation import forecasts, free_running
+from jaxsynth.evaluation import daily, forecasts, free_running
 from jaxsynth.io.market import Market
 from jaxsynth.limits import check_compiled_work
 
@@ -21,6 +21,8 @@ def peak_bytes(train: Market, test: Market, length: int, paths: int, models: int
     horizon = forecasts.horizon(train.session.bars_per_day)
     chunk = max(-(-paths // free_running.STARTS) * length, forecasts.DRAWS * horizon)
     passing = _CHUNKS_HELD * chunk * _PATH_BYTES + min(hardware.cores(), paths) * length * _MEASURING_BYTES
+    days = min(len(train) // train.session.bars_per_day, daily.MOST_RETURNS // len(train.symbols))
+    passing = max(passing, daily.PATHS * days * _PATH_BYTES)
     return _ANY_BYTES + len(train.symbols) * (_REAL_BYTES * (len(train) + len(test)) + fans + examples + passing)
 
 

@@ -85,5 +85,5 @@ def forecast(
     size = spread(residuals) + 1e-12
     shape = np.quantile((residuals / size)[seen] if seen.any() else np.nan, np.arange(0.5, _QUANTILES) / _QUANTILES)
     # What was always zero, such as a symbol's volume, is forecast to stay so.
-    centres = np.where(np.isnan(usual), logged(np.zeros(1)), logged(usual) + explained)
+    centres = logged(np.nan_to_num(usual)) + explained * np.isfinite(usual)
     return Forecast(centres[fitted.stop :], np.nan_to_num(shape[:, None] * size))
