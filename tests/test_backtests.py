@@ -85,6 +85,13 @@ def test_filtered_simulation_finds_the_quantiles_of_a_garch_process():
     np.testing.assert_allclose(found, SIZE * sizes[-500:] * stats.norm.ppf(LEVELS)[:, None], rtol=0.06)
 
 
+def test_filtered_simulation_of_a_short_past_is_an_exponentially_weighted_average():
+    x = np.random.default_rng(0).normal(0, SIZE, 60)
+    sizes = np.sqrt(pd.Series(np.r_[np.mean(x[:50] ** 2), x[:-1] ** 2]).ewm(alpha=0.06, adjust=False).mean().to_numpy())
+    np.testing.assert_allclose(value_at_risk.filtered_quantiles(x[:50], x[50:])[0], (x / sizes)[:50].min() * sizes[50:])
+    assert np.isnan(value_at_risk.filtered_quantiles(x[:10], x[10:])).all()
+
+
 def test_the_horizons_of_a_kupiec_test_do_not_overlap():
     assert without_overlap(np.array([30, 135, 240, 420, 525, 630]), 150) == [0, 2, 3, 5]
     assert without_overlap(np.arange(0, 50, 5), 20) == [0, 4, 8]

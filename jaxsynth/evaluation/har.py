@@ -18,6 +18,8 @@ _QUANTILES = 1000
 """With so many, evenly spaced residuals have the CRPS that random ones would, to 0.1%."""
 _FLOOR = 0.02
 """Added to a relative average, so that a bar without a move has a log."""
+_RIDGE = 1.0
+"""The penalty on the squared coefficients. It matters only where the training period has few horizons."""
 _DAILY_SCALES, _DAY_SHARES = (1, 5, 22, 66, 250), (1 / 39, 1 / 6.5, 1, 5, 22)
 
 
@@ -72,14 +74,18 @@ def forecast(
 
     own = np.stack([np.log(np.divide(*between(np.maximum(at - k, 0), at)) + _FLOOR) for k in design.scales], -1)
     total, usual = between(at, at + design.horizon)
-    targets = (logged(total) - logged(usual))[fitted]
     own = own - mean(own[fitted], empty=0.0)
+    targets = (logged(total) - logged(usual))[fitted]
     times = design.slots[at, None, None] == np.unique(design.slots[design.examples])
     shared = np.concatenate([mean(own, 1)[:, None], times], -1)
     features = np.nan_to_num(np.concatenate([own, shared.repeat(values.shape[1], 1)], -1))
 
     seen, level = np.isfinite(targets), mean(targets, empty=0.0)
-    explained = features @ np.linalg.lstsq(features[fitted][seen], (targets - level)[seen])[0] + level
+    # An example counts for less if its horizon overlaps others, or if all the assets repeat its regressor.
+    repeats = max(len(design.examples) * design.horizon / design.trained, 1)
+    penalties = _RIDGE * repeats * np.repeat([1, values.shape[1], 1e-6], [own.shape[2], own.shape[2], times.shape[2]])
+    x, y = features[fitted][seen], (targets - level)[seen]
+    explained = features @ np.linalg.solve(x.T @ x + np.diag(penalties), x.T @ y) + level
     residuals = targets - explained[fitted]
     # The assets share the residuals' shape, and each has its own size.
     size = spread(residuals) + 1e-12

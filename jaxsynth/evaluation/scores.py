@@ -214,7 +214,8 @@ class Scores:
             which = f"; not {listing(outside, 5)}" if outside else ""
             yield f"Its long paths' 95% bands hold {len(daily) - len(outside)} of {len(daily)} real daily facts{which}."
         if np.isfinite(area := own.get("detection score", np.nan)):
-            yield f"A classifier tells its windows from real ones with a score of {area:.2f}, where 0.5 is chance."
+            score = f"{area:.2f} ± {self.evidence.detections[name].error:.2f}"
+            yield f"A classifier tells its windows from real ones with a score of {score}, where 0.5 is chance."
 
     def __repr__(self) -> str:
         values = self.to_pandas()

@@ -21,6 +21,9 @@ LEVELS = {"99% VaR": 0.01, "97.5% VaR": 0.025}
 """The share of days on which each should be breached."""
 
 _VALUES_AT_ONCE = 16_000_000
+_LEAST_DAYS, _LEAST_TO_FIT = 20, 250
+_RISK_METRICS = (0.0, 0.06, 0.94)
+"""The customary omega, alpha and beta, for a past that is too short to fit them to."""
 
 Quantiles = Float[np.ndarray, "level day"]
 
@@ -39,12 +42,12 @@ def _quantiles(draws: Float[np.ndarray, "*day draw"]) -> Float[np.ndarray, "leve
 
 def filtered_quantiles(past: Float[np.ndarray, " past"], later: Float[np.ndarray, " day"]) -> Quantiles:
     """Each later day's GARCH(1,1) volatility times the quantiles of the past's residuals. Only `past` is fitted to."""
-    if not past.any():
+    if len(past) < _LEAST_DAYS or not past.any():
         return np.full((len(LEVELS), len(later)), np.nan)
-    (omega, alpha, beta), residuals = fit_garch(past)
+    omega, alpha, beta = fit_garch(past)[0] if len(past) >= _LEAST_TO_FIT else _RISK_METRICS
     lagged = np.concatenate([[np.mean(past**2)], past**2, later[:-1] ** 2])
-    variances = lfilter([1], [1, -beta], omega + alpha * lagged, zi=[beta * lagged[0]])[0]
-    return _quantiles(residuals)[:, None] * np.sqrt(variances[len(past) :])
+    sizes = np.sqrt(lfilter([1], [1, -beta], omega + alpha * lagged, zi=[beta * lagged[0]])[0])
+    return _quantiles(past / sizes[: len(past)])[:, None] * sizes[len(past) :]
 
 
 def _model_quantiles(model: Model, whole: Market, real: pd.DataFrame, paths: int, seed: int) -> Quantiles:
