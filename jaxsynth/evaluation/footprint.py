@@ -8,8 +8,8 @@ from jaxsynth.limits import check_compiled_work
 FAN_PATHS = 64
 """The paths of each model that are kept for the report's pictures."""
 
-_ANY_BYTES = 400_000_000
-_REAL_BYTES, _PATH_BYTES, _EXAMPLE_BYTES, _MEASURING_BYTES = 120, 12, 8, 150
+_ANY_BYTES = 700_000_000
+_REAL_BYTES, _PATH_BYTES, _EXAMPLE_BYTES, _MEASURING_BYTES = 160, 12, 8, 150
 """For each bar of each symbol: of the real data, of a path, of an example, and of a stretch that is being measured."""
 _CHUNKS_HELD, _EXAMPLE_BARS = 5, 200
 
