@@ -11,8 +11,7 @@ import pytest
 from benchmarks.setup import first_carry, with_backend, with_random_weights
 from jaxsynth.models.comets import Comets
 from jaxsynth.models.comets import kernel as temporal
-from jaxsynth.models.comets_sv import CometsSV, generator
-from jaxsynth.models.comets_sv import kernel as texture
+from jaxsynth.models.comets_sv import CometsSV, kernel, texture
 from jaxsynth.models.comets_sv.parameters import Gains, Network
 from jaxsynth.noise import Noise
 from tests.conftest import GANS, each, fitted, needs
@@ -59,7 +58,7 @@ def random_texture(assets, bars=16):
 @pytest.mark.parametrize("assets", [1, 14, 30, 64, 128])
 def test_texture_kernel_lowers_for_cuda(assets):
     network, *inputs = random_texture(assets)
-    traced = jax.jit(texture.fused_texture, static_argnums=1).trace(texture.pack(network), assets, *inputs)
+    traced = jax.jit(kernel.fused_texture, static_argnums=1).trace(kernel.pack(network), assets, *inputs)
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
@@ -67,18 +66,18 @@ def test_texture_kernel_lowers_for_cuda(assets):
 @pytest.mark.parametrize("assets", [1, 30, 70])
 def test_texture_kernel_matches_xla(assets):
     network, *inputs = random_texture(assets)
-    got = jax.jit(partial(texture.fused_texture, interpret=True), static_argnums=1)(
-        texture.pack(network), assets, *inputs
+    got = jax.jit(partial(kernel.fused_texture, interpret=True), static_argnums=1)(
+        kernel.pack(network), assets, *inputs
     )
-    assert max(map(error, got, generator.texture(network, None, *inputs))) < 2e-3
+    assert max(map(error, got, texture.texture(network, None, *inputs))) < 2e-3
 
 
 @pytest.mark.parametrize(("assets", "bars"), [(1, 1), (30, 16), (7, 4)])
 def test_the_rounded_network_is_the_same_function(assets, bars):
     network, *inputs = random_texture(assets, bars)
-    want = jax.jit(generator.texture)(network, None, *inputs)
+    want = jax.jit(texture.texture)(network, None, *inputs)
     for dtype, most in (("float32", 1e-5), ("float16", 3e-3)):
-        got = jax.jit(generator.texture)(network, generator.Rounded.of(network, dtype), *inputs)
+        got = jax.jit(texture.texture)(network, texture.Rounded.of(network, dtype), *inputs)
         assert max(map(error, got, want)) < most
 
 
@@ -105,7 +104,7 @@ def test_fused_models_lower_for_cuda(name):
 @interpreted
 @pytest.mark.parametrize("name", GANS)
 def test_fused_models_match_their_flax_modules(name, monkeypatch):
-    monkeypatch.setattr(texture, "fused_texture", partial(texture.fused_texture, interpret=True))
+    monkeypatch.setattr(kernel, "fused_texture", partial(kernel.fused_texture, interpret=True))
     monkeypatch.setattr(temporal, "fused_blocks", partial(temporal.fused_blocks, interpret=True))
     model = lively(name)
 
@@ -122,7 +121,7 @@ def test_fused_models_match_their_flax_modules(name, monkeypatch):
 
 
 def test_shapes_that_do_not_fit_are_declined():
-    assert texture.fits(128, 16) and not texture.fits(129, 16) and not texture.fits(30, 3)
+    assert kernel.fits(128, 16) and not kernel.fits(129, 16) and not kernel.fits(30, 3)
     assert temporal.fits(64, 390) and not temporal.fits(66, 390) and not temporal.fits(60, 24)
 
 

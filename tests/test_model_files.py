@@ -17,7 +17,7 @@ from jaxsynth.io import model_file
 from jaxsynth.market.features import Block
 from jaxsynth.models import Method, register
 from jaxsynth.models.comets_sv import generator
-from jaxsynth.models.comets_sv.method import _coefficients
+from jaxsynth.models.comets_sv.design import coefficients_of
 from jaxsynth.stats import sliding
 from tests.conftest import MODELS, SAVED, fitted, python, with_params
 
@@ -181,7 +181,7 @@ def test_a_file_that_does_not_fit_is_refused_at_load(name, change, message, tmp_
 
 def test_a_changed_constant_is_found_at_load(monkeypatch):
     monkeypatch.setattr(generator, "HIDDEN", 128)
-    _coefficients.clear_cache()
+    coefficients_of.clear_cache()
     with pytest.raises(ModelFileError, match="does not fit this version's comets-sv"):
         js.load(SAVED / "comets-sv.model")
 

@@ -15,7 +15,7 @@ from benchmarks.setup import features
 from jaxsynth.evaluation.datasets import gaussian
 from jaxsynth.market.bars import to_bars
 from jaxsynth.models.baselines.garch import fit_arma, fit_garch
-from jaxsynth.models.comets_sv.generator import convolution_matrix
+from jaxsynth.models.comets_sv.texture import convolution_matrix
 from jaxsynth.models.volatility.memory import Memory, cut, recall, remember, update
 from tests.conftest import GANS, each, fitted, with_critic, with_params
 from tests.test_kernels import lively

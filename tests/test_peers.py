@@ -33,7 +33,7 @@ def test_same_weights_and_noise_give_the_same_prices(name, layout):
     def draws(noise):
         if name == "comets":
             return [np.concatenate(noise.normals(0, (method.past // 2,))).T]
-        return [np.stack(noise.normals(i, shape)) for i, shape in enumerate([(4, 16), (4,), (16,), ()])]
+        return [np.stack(noise.normals(*stream)) for stream in {0: (4, 16), 1: (4,), 2: (16,), 4: (1,)}.items()]
 
     peer = (comets if name == "comets" else comets_sv).Generator(
         model, first_carry(model), "cpu", torch.float32, layout

@@ -5,21 +5,22 @@ import torch
 from torch.nn import functional
 
 from benchmarks.peers.pipeline import tensors
-from jaxsynth.models.comets_sv.generator import MEAN_SIZE
+from jaxsynth.models.comets_sv import swings
+from jaxsynth.models.comets_sv.carry import LARGEST_LEAD, late_weights
+from jaxsynth.models.comets_sv.generator import FALL_SPREAD
+from jaxsynth.models.comets_sv.texture import MEAN_SIZE
 from jaxsynth.models.volatility.forecast import FLOOR, MOST_PERSISTENCE, REACH, phases
 
 LAYOUTS = ("paths-last",)
 
 
 class Generator:
-    def __init__(self, model, memory, device, dtype, layout):
-        """`memory` is from the method's `start`. `dtype` is that of the matrix products."""
+    def __init__(self, model, carry, device, dtype, layout):
+        """`carry` is from the method's `start`, on minutes without thin stocks. `dtype` is that of the products."""
         self.device, self.dtype = device, dtype
         method, params = model.method, model.weights.params
-        self.memory, self.rates = (
-            tensors(tuple(memory), device),
-            tensors(method.forecaster.rates, device)[:, None, None],
-        )
+        self.carry = tensors((*carry.memory, carry.late, carry.pressure), device)
+        self.rates = tensors(method.forecaster.rates, device)[:, None, None]
         self.coefficients = tensors(method.pack(params).coefficients, device)
         network = self.coefficients.network
         self.network = network._replace(
@@ -29,6 +30,11 @@ class Generator:
         self.patch_mixing = torch.stack([self.coefficients.news_mixing, self.coefficients.flow_mixing])
         self.skew = torch.stack([self.coefficients.news_skew, self.coefficients.flow_skew])[:, None, None]
         self.bars, self.assets, day = method.patch, len(model.symbols), model.session.bars_per_day
+        self.day, self.days = day, self.bars / day
+        self.late, self.kept = tensors((late_weights(self.bars), swings.rates(self.days)), device)
+        self.offsets = torch.arange(self.bars, device=device)
+        self.carry_over = self.coefficients.timing.carried * self.coefficients.measured.carry_over.T
+        self.temper = torch.stack(self.coefficients.temper[1:])
 
         self.f, self.typical = (tensors(params.forecast[name], device) for name in ("params", "typical"))
         f, phase = self.f, tensors(phases(jax.numpy.arange(day), day), device)
@@ -37,7 +43,7 @@ class Generator:
         shares = (4 * f["mixture"] + 4 * f["mixture_by_time"] @ phase[1:]).softmax(2)
         own = shares[1][:, :, None] * f["mixture_by_asset"].exp()
         signal = f["signal"] @ phase
-        signal[:, 1, len(self.memory[2]) :] = 0
+        signal[:, 1, len(self.carry[2]) :] = 0
         tables = (
             persistence[0] * shares[0],
             persistence[1, :, None] * own / own.sum(1, keepdim=True),
@@ -47,10 +53,10 @@ class Generator:
         self.by_slot = [table.movedim(-1, 0)[..., None].contiguous() for table in tables]
 
     def start(self, paths):
-        return tuple(x[..., None].repeat(1, 1, paths) for x in self.memory)
+        return tuple(x[..., None].repeat(1, 1, paths) for x in self.carry)
 
     def noise(self, paths):
-        shapes = (self.assets, self.bars), (self.assets,), (self.bars,), ()
+        shapes = (self.assets, self.bars), (self.assets,), (self.bars,), (1,)
         return [torch.randn(2, *shape, paths, device=self.device) for shape in shapes]
 
     def _forecast(self, memory, slot):
@@ -85,24 +91,55 @@ class Generator:
         level = gains.level_to_network * level + gains.level_to_size * size + gains.level_to_pulse * pulse
         return shock * volatility.exp(), level
 
-    def __call__(self, memory, slot, bar_noise, patch_noise, common_noise, weather_noise):
-        own, (size, level, stress), (burst, moods) = self.coefficients, self._forecast(memory, slot), common_noise
-        loadings, bursts = own.loadings, own.bursts
-        x, u = self._texture(
-            bar_noise, (stress + bursts.stress_to_burst * burst + bursts.stress_to_mood * moods[0]).exp()
-        )
+    def _swung(self, pressure, luck, spell):
+        chance, room, draw = self.days / swings.DAYS_APART, 1 - pressure[0], torch.special.ndtr(luck)
+        storm = (draw < chance) * room * (1 - draw / chance / 2)
+        expected = 0.75 * chance * (1 - swings.GATHERING_DAYS / swings.FADING_DAYS) * room
+        return self.kept * pressure + torch.stack([storm, storm, expected, (1 - self.kept[3] ** 2).sqrt() * spell])
+
+    def _shaped(self, x, u, rough, shared, lasting):
+        shape, spread = self.coefficients.shape, self.coefficients.measured.level_spread[:, None]
+        size = spread * (x.abs() - MEAN_SIZE)
+        own = u - shape.tied * size
+        shaped = u + shape.rise * (own - spread).relu() + shape.spike * (own - 2 * spread).relu()
+        shaped = shaped - shape.dip * (-own - spread).relu() + shape.signed * spread * x
+        earlier = functional.pad((lasting * u + shape.after * size)[:-1], (0, 0, 0, 0, 1, 0))
+        change = (rough.exp() - 1) * shaped + (shared.exp() - rough.exp()) * u.mean(1, keepdim=True) + earlier
+        return shaped + change - change.mean(0)
+
+    def __call__(self, carry, slot, bar_noise, patch_noise, common_noise, slow_noise):
+        (*memory, late, pressure), own, (burst, moods) = carry, self.coefficients, common_noise
+        loadings, bursts, timing, slow = own.loadings, own.bursts, own.timing, own.measured.swings
+        (size, level, stress), pressure = self._forecast(memory, slot), self._swung(pressure, *slow_noise)
+        storm = slow.storm * (pressure[0] - pressure[1] - pressure[2])
+        wilder, busier = slow.spell[..., None] * pressure[3]
+        stress = stress + slow.stress_slope * (storm[0] + wilder.mean(0))
         mixed = self.patch_mixing @ patch_noise
         news, flow = mixed + self.skew * (mixed.abs() - MEAN_SIZE)
-        weather = own.weather * weather_noise[0]
-        size = size + weather - own.weather**2 / 2 + loadings.volatility_bias
-        size = size + own.volatility_by_time[slot] * loadings.volatility_to_news * news
-        level = level + weather + loadings.level_bias
-        level = level + own.level_by_time[slot] * (loadings.level_to_news * news + loadings.level_to_flow * flow)
-        x = x * size.exp() * (bursts.volatility_to_burst * burst).exp()[:, None]
-        u = u + level + loadings.level_to_burst * burst[:, None]
-        seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
-        return (
-            tuple(old + self.rates[: len(old)] * (new.mean(0) - old) for old, new in zip(memory, seen, strict=True)),
-            x,
-            u,
+
+        of_market = torch.stack([2 * stress, moods[0] / 2, news.mean(0), size.mean(0)])
+        of_market, of_asset = (
+            x * (1 + x**2 / 4).rsqrt() for x in (of_market, torch.stack([size, level, news / 2, flow / 2]))
         )
+        times = torch.stack([(-6 * slot / self.day).exp(), (slot / self.day) ** 4])
+        of_market = torch.cat([times.expand(2, len(stress)), of_market])
+        stress = stress + bursts.stress_to_mood * moods[0] + own.temper.stress @ of_market
+        temper = (self.temper[:, :6] @ of_market)[:, None] + torch.tensordot(self.temper[:, 6:], of_asset, 1)
+        x, u = self._texture(bar_noise, (stress + bursts.stress_to_burst * burst).exp())
+        u = self._shaped(x, u, *temper) * own.measured.roughness[(slot + self.offsets) % self.day][:, None, None]
+
+        size = (size + loadings.volatility_bias + timing.volatility[slot] * loadings.volatility_to_news * news).exp()
+        x = x * size * (bursts.volatility_to_burst * burst).exp()[:, None]
+        if own.measured.can_fall is not None:
+            fall = 1 - (FALL_SPREAD * burst - FALL_SPREAD**2 / 2).exp()
+            x = x + own.measured.can_fall[:, None] * own.shape.fall * size * fall[:, None]
+        near, whole = ((last[0] - level).clamp(-LARGEST_LEAD, LARGEST_LEAD) for last in (late, memory[1]))
+        u = u + torch.tensordot(self.carry_over, torch.stack([near, near.mean(0).expand_as(near), whole]), 1)
+        surprise = timing.level[slot] * (loadings.level_to_news * news + loadings.level_to_flow * flow)
+        u = u + timing.ramp[:, None, None] * surprise + loadings.level_to_burst * burst[:, None]
+        u = u + (level + loadings.level_bias)
+
+        seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
+        memory = (old + self.rates[: len(old)] * (new.mean(0) - old) for old, new in zip(memory, seen, strict=True))
+        carry = *memory, torch.tensordot(self.late, u, 1)[None], pressure
+        return carry, x * (storm + wilder).exp(), u + (slow.volume_slope * storm + busier)

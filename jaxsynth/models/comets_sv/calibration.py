@@ -2,7 +2,8 @@
 
 Training looks one patch ahead. A rollout feeds on itself, and magnifies a bias of a fraction of a percent
 into a visible drift. So paths are run for months, compared with stretches of the training data, and the
-forecast's intercepts, the shocks' correlations and the market's unevenness are moved by the difference.
+forecast's intercepts, the shocks' correlations and the size of spells are moved by the difference. Storms are too
+rare to average out, so these paths have none, and storms come last.
 """
 
 from functools import partial
@@ -17,8 +18,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from jaxsynth import hardware
 from jaxsynth.engine.sample.devices import Devices, Program
 from jaxsynth.market.features import MoveScale, Scaling, Series, Window
-from jaxsynth.models.comets_sv.parameters import Params
-from jaxsynth.models.comets_sv.storms import daily_means, fit_storms
+from jaxsynth.models.comets_sv.parameters import Params, Swings
+from jaxsynth.models.comets_sv.swings import daily_means, storm_size, without_any
 from jaxsynth.models.volatility.forecast import shifted
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Method
@@ -27,14 +28,11 @@ from jaxsynth.stats.correlation import mixing
 from jaxsynth.stats.facts import stretch_bars
 
 ROUNDS = 12
-_FULL_ROUNDS = 4
-"""These take whole steps. The last of them is the first to allow for storms."""
 _STRETCHES = 6
 _VALUES_A_ROUND = 5e7
 _NUDGE = 0.002
 _FLOW_GAIN = 2.0
-_MARKET_VARIANCE = 0.02
-"""About the variance of a patch's market-wide surprise in log volatility. Calibration may add up to half as much."""
+_LARGEST_SPELL = 0.4
 
 
 class Summary(NamedTuple):
@@ -42,8 +40,8 @@ class Summary(NamedTuple):
 
     levels: Float[Array, "series asset"]
     correlations: Float[Array, "series asset asset"]
-    unevenness: Float[Array, ""]
-    """The log of the variance, from one 24th of a stretch to another, of the market's log volatility."""
+    unevenness: Float[Array, "series asset"]
+    """The standard deviation of those levels from one part of a stretch to another: days, or else 24ths."""
 
 
 def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary, Summary]:
@@ -53,38 +51,35 @@ def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary,
         if x is None or observed is None or scale is None:
             continue
         seen = jnp.isfinite(observed)
-        count = seen.sum(1, keepdims=True)
-        usable = (count[:, 0] > x.shape[1] / 2).astype(jnp.float32)
-
-        def mean(values: Array, seen: Array = seen, count: Array = count) -> Array:
-            return jnp.where(seen, values, 0).sum(1, keepdims=True) / jnp.maximum(count, 1)
-
-        if isinstance(scale, MoveScale):
-            level, raw = jnp.log(mean(jnp.abs(x)) + 1e-3), x * scale.size[real.slots]
+        usable = (seen.mean(1) > 0.5).astype(jnp.float32)
+        if moves := isinstance(scale, MoveScale):
+            table, raw = scale.size, x * scale.size[real.slots]
+            raw = jnp.where(jnp.abs(raw) < scale.still, 0, raw)
+            x = jnp.abs(raw) / scale.size[real.slots]
         else:
-            level, raw = mean(x), x * scale.spread + scale.centre[real.slots]
-        raw = jnp.where(seen, raw - mean(raw), 0)
+            table, raw = scale.centre, x * scale.spread + scale.centre[real.slots]
+        parts = min(x.shape[1] // len(table), 24)
+        level, by_part = (_means(x, seen, count) for count in (1, parts))
+        level, by_part = (jnp.log(level + 1e-3), jnp.log(by_part + 1e-3)) if moves else (level, by_part)
+        raw = jnp.where(seen, raw - _means(raw, seen, 1), 0)
         raw *= usable[:, None] / jnp.sqrt((raw**2).sum(1, keepdims=True) + 1e-20)
         raw = raw.reshape(-1, raw.shape[-1])
-        totals.append(((level[:, 0] * usable).sum(0), raw.T @ raw))
-        counts.append((usable.sum(0), usable.T @ usable))
-    unevenness = jnp.zeros(1)
-    if series.returns is not None and real.series.returns is not None:
-        unevenness = _unevenness(series.returns, jnp.isfinite(real.series.returns))
-    sums, numbers = ([jnp.stack(x) for x in zip(*parts, strict=True)] for parts in (totals, counts))
-    return Summary(sums[0], sums[1], unevenness.sum()), Summary(numbers[0], numbers[1], jnp.float32(len(unevenness)))
+        level, unevenness = ((jnp.nan_to_num(y) * usable).sum(0) for y in (level[:, 0], jnp.nanstd(by_part, 1)))
+        totals.append((level, raw.T @ raw, unevenness))
+        counts.append((usable.sum(0), usable.T @ usable, usable.sum(0)))
+    sums, numbers = (Summary(*map(jnp.stack, zip(*parts, strict=True))) for parts in (totals, counts))
+    return sums, numbers
 
 
-def _unevenness(
-    returns: Float[Array, "path time asset"], seen: Bool[Array, "path time asset"]
-) -> Float[Array, " path"]:
-    paths, bars, _ = returns.shape
-    parts = min(24, bars)
-    size, count = (
-        x[:, : bars // parts * parts].reshape(paths, parts, -1).sum(-1)
-        for x in (jnp.where(seen, jnp.abs(returns), 0), seen)
+def _means(
+    x: Float[Array, "path time asset"], seen: Bool[Array, "path time asset"], parts: int
+) -> Float[Array, "path part asset"]:
+    """Of what was seen in each of so many parts of a stretch; NaN if nothing was."""
+    paths, bars, assets = x.shape
+    total, count = (
+        y[:, : bars // parts * parts].reshape(paths, parts, -1, assets).sum(2) for y in (jnp.where(seen, x, 0), seen)
     )
-    return jnp.log(jnp.nanvar(jnp.log(size / count + 1e-3), 1) + 1e-6)
+    return total / count
 
 
 def _shortfall(
@@ -119,10 +114,16 @@ def _corrected(method: Method, params: Params, bias: Float[Array, "series asset"
     for index, change in enumerate(rest.correlations, 0 if method.layout.returns else 1):
         factors, gain = (in_patches, _FLOW_GAIN) if index and method.block > 1 else (in_bars, 1)
         factors[index] = mixing(factors[index] @ factors[index].T + gain * change)
-    variance = params.measured.weather**2 + _MARKET_VARIANCE * np.nan_to_num(rest.unevenness)
-    weather: Any = np.float32(np.sqrt(np.clip(variance, 0, _MARKET_VARIANCE / 2)))
-    measured = params.measured._replace(bar_mixing=in_bars, patch_mixing=in_patches, weather=weather)  # type: ignore[arg-type]
+    measured = params.measured._replace(bar_mixing=in_bars, patch_mixing=in_patches)  # type: ignore[arg-type]
+    if measured.swings is not None:
+        variance = measured.swings.spell**2 + np.pad(rest.unevenness, [(0, 2 - len(rest.unevenness)), (0, 0)]) / 1.5
+        spell = np.sqrt(np.clip(variance, 0, _LARGEST_SPELL**2), dtype=np.float32)
+        measured = measured._replace(swings=measured.swings._replace(spell=spell))
     return params._replace(forecast=shifted(params.forecast, bias), measured=measured)
+
+
+def _with_swings(params: Params, swings: Swings) -> Params:
+    return params._replace(measured=present(params.measured)._replace(swings=swings))
 
 
 def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, key: PRNGKeyArray) -> Params:
@@ -133,6 +134,10 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
     # Every stretch starts at the same time of day, so all paths share one clock.
     starts = day * np.linspace(1, (total - bars) // day, _STRETCHES * paths).round().astype(np.int32)
     starts = starts.reshape(paths, _STRETCHES).T
+    if method.layout.returns:
+        days = jax.device_get(daily_means(real.series, day))
+        days = jax.tree.map(lambda x: np.nan_to_num(x)[np.isfinite(days.size)], days)
+        params = _with_swings(params, without_any(days, assets, day))
     carries = method.starts(params, real, starts[0])
     devices = Devices(hardware.local_mesh())
 
@@ -150,17 +155,9 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
     together = np.maximum(moved.mean(1, keepdims=True), 1)
     apart = np.maximum((moved * against).sum(1, keepdims=True) / max(against @ against, 1), 1)
 
-    # Storms are too rare to average out, so the paths run without them, and leave room for their mean.
-    storms, room = None, np.zeros((len(errors.levels), 1))
     for round_ in range(1, ROUNDS + 1):
-        if round_ == _FULL_ROUNDS and sizes is not None:
-            # The first stretches still remember their real histories.
-            calm = sizes[_STRETCHES // 3 :].swapaxes(0, 1).ravel()
-            storms, strength = fit_storms(jax.device_get(daily_means(real.series, day)), calm)
-            room = room if storms is None else strength * np.array([[storms.size], [storms.level]])[: len(room)]
-        errors = errors._replace(levels=errors.levels - room)
         common = errors.levels.mean(1, keepdims=True)
-        step = 0.9 / max(round_ - _FULL_ROUNDS + 1, 1)
+        step = 0.9 / max(round_ - 3, 1)
         params = _corrected(
             method,
             params,
@@ -169,4 +166,7 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
         )
         if round_ < ROUNDS:
             errors, sizes = shortfall(params, round_)
-    return jax.device_put(params._replace(measured=present(params.measured)._replace(storms=storms)))
+    if swings := present(params.measured).swings:
+        calm = sizes[_STRETCHES // 3 :].swapaxes(0, 1).ravel()  # The first stretches still remember their histories.
+        params = _with_swings(params, swings._replace(storm=np.float32(storm_size(days.size, calm))))
+    return jax.device_put(params)

@@ -1,5 +1,6 @@
 """What a path takes from one patch to the next."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,13 +19,13 @@ class Carry(NamedTuple):
     memory: Memory
     late: Float[Array, "1 asset *path"] | None
     """The level of the last few bars. It is None without levels, or if a patch is one bar."""
-    pressure: Float[Array, "2 1 *path"] | None
-    """See `storms.Pressure`. A history starts without any, since the memory has its storms."""
+    pressure: Float[Array, "4 1 *path"] | None
+    """See `swings.Pressure`. A history leaves none, since its own swings are in the memory."""
 
     @classmethod
     def of(cls, memory: Memory, latest: Float[Array, "bar asset *path"] | None, late: Array | None = None) -> "Carry":
         """After real bars, whose `latest` patch of levels may have gaps. `late` is from before it, if that is known."""
-        pressure = None if memory.size is None else jnp.zeros((2, 1, *memory.size.shape[2:]))
+        pressure = None if memory.size is None else jnp.zeros((4, 1, *memory.size.shape[2:]))
         if memory.level is None or latest is None or len(latest) == 1:
             return cls(memory, None, pressure)
         before = memory.level[:1] if late is None else late
@@ -41,7 +42,8 @@ def late_weights(bars: int) -> Float[np.ndarray, " bar"]:
 
 
 def _late(levels: Float[Array, "bar asset *path"]) -> Float[Array, "1 asset *path"]:
-    return (late_weights(len(levels)).reshape(-1, *[1] * (levels.ndim - 1)) * levels).sum(0, keepdims=True)
+    """The sum is written out, which a CPU does several times faster than a reduction."""
+    return reduce(jnp.add, map(jnp.multiply, late_weights(len(levels)), jnp.split(levels, len(levels))))
 
 
 def leads(carry: Carry, outlook: Outlook) -> Float[Array, "3 asset path"] | None:

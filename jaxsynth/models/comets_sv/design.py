@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from jaxsynth.errors import whole_number
 from jaxsynth.hardware import fast_operands, is_hopper
 from jaxsynth.market.features import Block, Clock, Window
-from jaxsynth.models.comets_sv import storms
+from jaxsynth.models.comets_sv import swings
 from jaxsynth.models.comets_sv.carry import Carry, leads
 from jaxsynth.models.comets_sv.critic import Critic
 from jaxsynth.models.comets_sv.examples import in_windows
@@ -131,14 +131,14 @@ class Design(Remembering, Adversarial):
             draw = partial(_kernel().fused_texture, faster, self.layout.assets)
         else:
             draw = partial(texture, coefficients.network, faster)
-        outlook, storm = self.forecaster.outlook(forecast, carry.memory, clock[0]), coefficients.measured.storms
-        if storm is not None:
-            pressure = storms.later(present(carry.pressure), noise, self.patch / self.layout.bars_per_day)
-            carry, outlook = carry._replace(pressure=pressure), storms.stressed(storm, pressure, outlook)
+        outlook, slow = self.forecaster.outlook(forecast, carry.memory, clock[0]), coefficients.measured.swings
+        if slow is not None:
+            pressure = swings.later(present(carry.pressure), noise, self.patch / self.layout.bars_per_day)
+            carry, outlook = carry._replace(pressure=pressure), swings.stressed(slow, pressure, outlook)
         patches = generate(self.layout, coefficients, Setting(outlook, leads(carry, outlook), clock), noise, draw)
         patches = laid_out(patches) if self.backend == "fused" else patches
         carry = carry.after(patches, self.forecaster.rates)
-        return carry, patches if storm is None else storms.raised(storm, pressure, patches)
+        return carry, patches if slow is None else swings.raised(slow, pressure, patches)
 
     def react(self, params: PyTree, carry: Carry, moves: Float[Array, "time asset #path"]) -> Carry:
         return carry._replace(memory=self.forecaster.react(carry.memory, moves))

@@ -31,7 +31,7 @@ from jaxsynth.models.comets_sv.parameters import (
     Timing,
 )
 from jaxsynth.models.comets_sv.texture import MEAN_SIZE, Texture, convolution_matrix, texture
-from jaxsynth.models.nn.layers import TimeEmbedding
+from jaxsynth.models.nn.layers import TimeEmbedding, reshaped
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout
@@ -67,7 +67,7 @@ def _drivers(outlook: Outlook, day: Array, mood: Array, news: Array, flow: Array
     return [jnp.exp(-6 * day), day**4, *(x * lax.rsqrt(1 + x**2 / 4) for x in found)]
 
 
-def _shaped(made: Texture, coefficients: Coefficients, drivers: list[Array], noise: Noise) -> Bars:
+def _shaped(made: Texture, coefficients: Coefficients, drivers: list[Array]) -> Bars:
     """The levels, with their learned marginal and the temper of their patch."""
     (returns, levels), shape, temper = made, coefficients.shape, coefficients.temper
     spread = coefficients.measured.level_spread[:, None]
@@ -79,17 +79,29 @@ def _shaped(made: Texture, coefficients: Coefficients, drivers: list[Array], noi
         shaped += shape.signed * spread * returns
     if temper is None:
         return shaped
-    # A patch has at most one block trade.
-    block, place = noise.normals(5, (len(spread),))
-    bar = (1000 * jnp.abs(place)).astype(jnp.int32) % len(levels)
-    shaped += jnp.where(bar == np.arange(len(levels))[:, None, None], 3 * shape.block * spread * relu(block), 0)
     # Busy hours are smoother, for one, since more trades make up each bar.
-    rough, shared = (jnp.exp(_loaded(loadings, drivers)) for loadings in (temper.rough, temper.shared))
-    earlier = (_loaded(temper.lasting, drivers) * levels + shape.after * size)[:-1]
-    change = (rough - 1) * shaped + (shared - rough) * levels.mean(1, keepdims=True)
-    change += jnp.pad(earlier, [(1, 0), (0, 0), (0, 0)])
-    # The patch's mean stays as it is. A rollout would magnify any part of it that depends on the forecast.
-    return shaped + change - change.mean(0)
+    rough, shared, lasting = (_loaded(loadings, drivers) for loadings in temper[1:])
+    rough, shared, lasting = lax.optimization_barrier((jnp.exp(rough), jnp.exp(shared), lasting))
+    now = (rough - 1) * shaped + (shared - rough) * levels.mean(1, keepdims=True)
+    return shaped + _without_mean(now, lasting * levels + shape.after * size)
+
+
+def _without_mean(now: Bars, later: Bars) -> Bars:
+    """The sum of these, with the second a bar later, less its mean over the patch.
+
+    A rollout would magnify any part of that mean which depends on the forecast. A CPU does best with products.
+    """
+
+    def plainly(now: Bars, later: Bars) -> Bars:
+        total = now + jnp.pad(later[:-1], [(1, 0), (0, 0), (0, 0)])
+        return total - total.mean(0)
+
+    def by_products(now: Bars, later: Bars) -> Bars:
+        bars, centring = len(now), np.eye(len(now), dtype=np.float32) - 1 / len(now)
+        total = centring @ reshaped(now, bars, -1) + (centring @ np.eye(bars, k=-1)) @ reshaped(later, bars, -1)
+        return reshaped(total, *now.shape)
+
+    return lax.platform_dependent(now, later, cpu=by_products, default=plainly)
 
 
 def _thinned(thin: Thin, returns: Bars, levels: Bars, clock: Clock) -> tuple[Bars, Bars]:
@@ -110,13 +122,13 @@ def generate(
         z = mixing @ z
         return z + skew * (jnp.abs(z) - MEAN_SIZE)
 
-    # News moves a whole patch's volatility and volume, by more at some times of day. Weather moves every asset's.
+    # News moves a whole patch's volatility and volume, by more at some times of day.
     for_news, for_flow = noise.normals(1, (layout.assets,))
     news = skewed(coefficients.news_mixing, coefficients.news_skew, for_news)
     flow = skewed(coefficients.flow_mixing, coefficients.flow_skew, for_flow)
-    weather = measured.weather * noise.normals(3, ())[0]
-    to_size = loadings.volatility_to_news * news
-    to_level = loadings.level_to_news * news + loadings.level_to_flow * flow
+    weather, offset = 0.0, 0.0
+    if measured.weather is not None:
+        weather, offset = measured.weather * noise.normals(3, ())[0], measured.weather**2 / 2
     # Bursts hit every asset in the same bar, and make them move together.
     burst, moods = noise.normals(2, (len(clock),))
     drivers = _drivers(outlook, clock[0] / layout.bars_per_day, moods[0], news, flow)
@@ -124,29 +136,31 @@ def generate(
     if coefficients.temper is not None:
         stress += _loaded(coefficients.temper.stress, drivers)
     made = (draw or partial(texture, network, None))(noise, jnp.exp(stress + bursts.stress_to_burst * burst))
-    returns, levels = made.returns, _shaped(made, coefficients, drivers, noise)
+    returns, levels = made.returns, _shaped(made, coefficients, drivers)
 
-    opened, size = (clock < clock[0])[:, None], jnp.zeros(())
+    # The barriers keep what is the same for a whole patch out of the loops over its bars.
+    size = jnp.zeros(())
     if outlook.size is not None:
-        size = loadings.volatility_bias + timing.volatility[clock[0]] * to_size
-        size = jnp.exp(size + outlook.size + weather - measured.weather**2 / 2)
-        in_bars = jnp.where(opened, size * jnp.exp(timing.volatility_at_open * to_size), size)
-        returns *= in_bars * jnp.exp(bursts.volatility_to_burst * burst)[:, None]
+        size = loadings.volatility_bias + timing.volatility[clock[0]] * loadings.volatility_to_news * news
+        size, bursting = lax.optimization_barrier(
+            (jnp.exp(size + outlook.size + weather - offset), jnp.exp(bursts.volatility_to_burst * burst))
+        )
+        returns *= size * bursting[:, None]
     if outlook.level is not None:
+        surprise = timing.level[clock[0]] * (loadings.level_to_news * news + loadings.level_to_flow * flow) + weather
+        surprise, level = lax.optimization_barrier((surprise, outlook.level + loadings.level_bias))
         if measured.roughness is not None:
-            levels *= measured.roughness[clock][:, None]
+            levels *= lax.optimization_barrier(measured.roughness[clock])[:, None]
         if measured.carry_over is not None and leads is not None:
-            weights = timing.carried * measured.carry_over[..., None, None]
+            weights, leads = lax.optimization_barrier((timing.carried * measured.carry_over[..., None, None], leads))
             levels += sum(weight * lead for weight, lead in zip(weights, leads, strict=True))
-        levels += timing.ramp[:, None, None] * (timing.level[clock[0]] * to_level + weather)
-        levels += timing.level_at_open * opened * to_level
-        levels += outlook.level + loadings.level_bias + loadings.level_to_burst * burst[:, None]
+        levels += level + timing.ramp[:, None, None] * surprise + loadings.level_to_burst * burst[:, None]
     if measured.thin is not None:
         returns, levels = _thinned(measured.thin, returns, levels, clock)
     if measured.can_fall is not None:
         fall = 1 - jnp.exp(FALL_SPREAD * burst - FALL_SPREAD**2 / 2)
         returns += measured.can_fall[:, None] * shape.fall * size * fall[:, None]
-    return layout.block(returns, levels)
+    return lax.optimization_barrier(layout.block(returns, levels))
 
 
 class Generator(nn.Module):
@@ -200,9 +214,9 @@ class Generator(nn.Module):
         )
         news_mixing, flow_mixing = mixings("patch_mixing", measured.patch_mixing)
         news_skew, flow_skew = around("skew", 0.2, 2)
-        slope, bend, carried, *at_open = 3 * around("timing", 0, 5)
+        slope, bend, carried = 3 * around("timing", 0, 3)
         place = (2 * np.arange(self.patch) + 1) / self.patch - 1
-        timing = Timing(*jnp.exp(0.3 * time).T, 1 + slope * place + bend * place**2, 1 + carried, *at_open)
+        timing = Timing(*jnp.exp(0.3 * time).T, 1 + slope * place + bend * place**2, 1 + carried)
         shape = Shape(**by_asset("shape", **dict.fromkeys(Shape._fields, 0)))
         loadings, bursts = Loadings(**by_asset("loadings", **_FIRST_LOADINGS)), Bursts(*around("burst", 0.1, 3))
         temper = Temper(around("stress", 0, SHARED_DRIVERS), *around("temper", 0, 3, DRIVERS))

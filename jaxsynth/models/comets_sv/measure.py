@@ -45,7 +45,6 @@ def measure(
         bar_mixing=np.stack([shocks, of_bars(levels)]),
         patch_mixing=np.stack([news, of_patches(levels)]),
         level_spread=np.sqrt(mean(levels**2, (0, 2), 0)),
-        weather=0,
         carry_over=None if leads is None else _carry_over(levels, leads),
         roughness=None if leads is None else _roughness(levels, slots, layout.bars_per_day),
         can_fall=None if returns is None else _can_fall(returns, layout.bars_per_day),

@@ -26,12 +26,16 @@ class Thin(NamedTuple):
     """The mean size of a return in bars with a trade and without one, over that in all bars."""
 
 
-class Storms(NamedTuple):
-    """How far a storm at its full strength raises the market's log volatility, its volumes and its stress."""
+class Swings(NamedTuple):
+    """What the market's slow swings do. See `swings`."""
 
-    size: Float[Array, ""]
-    level: Float[Array, ""]
-    stress: Float[Array, ""]
+    spell: Float[Array, "2 asset"]
+    """The loadings of log volatility, and of volumes, on the spell."""
+    storm: Float[Array, ""]
+    """That of log volatility on the storms' strength."""
+    volume_slope: Float[Array, ""]
+    stress_slope: Float[Array, ""]
+    """How volumes in a storm, and stress, follow log volatility."""
 
 
 class Measured(NamedTuple):
@@ -43,8 +47,8 @@ class Measured(NamedTuple):
     bar_mixing: Float[Array, "2 asset asset"]
     patch_mixing: Float[Array, "2 asset asset"]
     level_spread: Float[Array, " asset"]
-    weather: Float[Array, ""]
-    """The size of the market-wide shock that calibration adds."""
+    weather: Float[Array, ""] | None = None
+    """The size of a market-wide shock to each patch, which revision 1 had in the place of `swings`."""
     carry_over: Float[Array, "lead bar"] | None = None
     """How much of each of `carry.leads` is left at each bar of a patch."""
     roughness: Float[Array, " slot"] | None = None
@@ -52,7 +56,7 @@ class Measured(NamedTuple):
     can_fall: Float[Array, " asset"] | None = None
     """1 for an asset that takes part in market-wide falls, and otherwise 0."""
     thin: Thin | None = None
-    storms: Storms | None = None
+    swings: Swings | None = None
 
 
 class Gains(NamedTuple):
@@ -99,8 +103,6 @@ class Shape(NamedTuple):
     """The level's loading on the return: falls are busier than rises."""
     after: ByAsset
     """Its loading on the size of the return before."""
-    block: ByAsset
-    """The size of block trades, which nothing foretells and nothing follows."""
 
 
 class Temper(NamedTuple):
@@ -127,9 +129,6 @@ class Timing(NamedTuple):
     """News reaches the level gradually, so that it does not jump where patches meet."""
     carried: Float[Array, ""]
     """The factor on `Measured.carry_over`."""
-    volatility_at_open: Float[Array, ""]
-    level_at_open: Float[Array, ""]
-    """What is added for the bars of a patch that follow a night."""
 
 
 class Network(NamedTuple):
@@ -193,7 +192,7 @@ def from_revision_1(saved: Saved) -> Saved:
     if "generator" in params:
         measured = dict(params["generator"]["fixed"])
         measured["level_spread"] = measured.pop("volume_spread")
-        sizes = {"timing": 5, "shape": len(Shape._fields), "shape_by_asset": (assets, len(Shape._fields))}
+        sizes = {"timing": 3, "shape": len(Shape._fields), "shape_by_asset": (assets, len(Shape._fields))}
         sizes |= {"temper": (3, DRIVERS), "stress": SHARED_DRIVERS}
         learned = params["generator"]["params"] | {name: np.zeros(size, np.float32) for name, size in sizes.items()}
         params |= {"generator": {"params": learned}, "measured": measured}
