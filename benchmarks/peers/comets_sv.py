@@ -32,6 +32,7 @@ class Generator:
         self.bars, self.assets, day = method.patch, len(model.symbols), model.session.bars_per_day
         self.day, self.days = day, self.bars / day
         self.late, self.kept = tensors((late_weights(self.bars), swings.rates(self.days)), device)
+        self.chance = self.days / self.coefficients.measured.swings.days_apart
         self.offsets = torch.arange(self.bars, device=device)
         self.carry_over = self.coefficients.timing.carried * self.coefficients.measured.carry_over.T
         self.temper = torch.stack(self.coefficients.temper[1:])
@@ -92,9 +93,9 @@ class Generator:
         return shock * volatility.exp(), level
 
     def _swung(self, pressure, luck, spell):
-        chance, room, draw = self.days / swings.DAYS_APART, 1 - pressure[0], torch.special.ndtr(luck)
-        storm = (draw < chance) * room * (1 - draw / chance / 2)
-        expected = 0.75 * chance * (1 - swings.GATHERING_DAYS / swings.FADING_DAYS) * room
+        chance, room, draw = self.chance, 1 - pressure[0], torch.special.ndtr(luck)
+        storm = (draw < chance) * room * (1 - swings.VARIETY * draw / chance)
+        expected = (1 - swings.VARIETY / 2) * chance * (1 - swings.GATHERING_DAYS / swings.FADING_DAYS) * room
         return self.kept * pressure + torch.stack([storm, storm, expected, (1 - self.kept[3] ** 2).sqrt() * spell])
 
     def _shaped(self, x, u, rough, shared, lasting):
@@ -142,4 +143,4 @@ class Generator:
         seen = x.abs(), u, x, x.mean(1, keepdim=True).abs()
         memory = (old + self.rates[: len(old)] * (new.mean(0) - old) for old, new in zip(memory, seen, strict=True))
         carry = *memory, torch.tensordot(self.late, u, 1)[None], pressure
-        return carry, x * (storm + wilder).exp(), u + (slow.volume_slope * storm + busier)
+        return carry, x * (storm + wilder).exp(), u + (slow.volume_slope[:, None] * storm + busier)

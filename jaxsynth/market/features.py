@@ -188,18 +188,20 @@ class Scaling(NamedTuple):
         return Block(*(scale and scale.converted(x, clock, theirs) for (scale, x), theirs in pairs))
 
 
-def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bool) -> Scaling:
+def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bool, idles: bool = False) -> Scaling:
     """Fit one of three feature transforms.
 
     "seasonal" divides returns by their mean size at that time of day, and removes the levels' daily curve.
     "standard" gives both a standard deviation of 1. "range" does so for returns, and maps levels to [-1, 1].
+    For `ticks` and `idles`, see `Method`.
     """
     (returns, volumes, values), slots = jax.tree.map(np.asarray, real)
     flat = np.ones((bars_per_day, 1))
 
     def of_moves(sizes: Float[np.ndarray, "time asset"]) -> MoveScale:
         size: Any = _volatility_profile(sizes, slots) if transform == "seasonal" else flat * _mean(sizes**2) ** 0.5
-        still: Any = np.array([_half_tick(column) if ticks else 0.0 for column in sizes.T])
+        traded = np.where(volumes == 0, np.nan, sizes) if idles and volumes is not None else sizes
+        still: Any = np.array([_half_tick(column) if ticks else 0.0 for column in traded.T])
         return MoveScale(size, still)
 
     def of_levels(levels: Float[np.ndarray, "time asset"], logarithm: bool) -> LevelScale:
@@ -229,7 +231,7 @@ def fit_scaling(real: Window, bars_per_day: int, transform: Transform, ticks: bo
 def _half_tick(sizes: Float[np.ndarray, " time"]) -> float:
     """If a share p of returns is zero, about 2p more are one tick, so the 2p quantile is a tick."""
     sizes = sizes[np.isfinite(sizes)]
-    zeros = (sizes == 0).mean()
+    zeros = (sizes == 0).sum() / max(len(sizes), 1)
     return float(np.quantile(sizes, min(2 * zeros, (1 + zeros) / 2)) / 2) if zeros else 0.0
 
 

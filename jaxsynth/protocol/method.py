@@ -81,6 +81,8 @@ class Method(ABC):
     """Whether it knows the `values` channel. If not, it gets and gives plain values in the place of returns."""
     ticks: ClassVar[bool] = False
     """Whether the smallest generated returns become exact zeros."""
+    idles: ClassVar[bool] = False
+    """Whether it makes bars without a trade itself, whose still prices then say nothing of ticks."""
     ties_twins: ClassVar[bool] = False
     """Whether the engine makes an asset follow the others, if they all but determine it."""
     centring: ClassVar[Centring | None] = None

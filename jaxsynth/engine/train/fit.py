@@ -95,7 +95,7 @@ def fit(
     _check_length(method, market)
     bars, pegged = _checked_bars(market) if method.layout.returns else (None, ())
     raw = real_window(market)[0] if bars is None else Window.of(bars)
-    scaling = fit_scaling(raw, method.layout.bars_per_day, method.features, method.ticks)
+    scaling = fit_scaling(raw, method.layout.bars_per_day, method.features, method.ticks, method.idles)
     real, others = _encoded(method, scaling, raw), [] if content is None else [_content(method, content)]
     if not real.series.observed.any():
         raise DataError(f"Every feature of {market.source} is constant, so there is nothing to learn.")

@@ -44,7 +44,9 @@ class Summary(NamedTuple):
     """The standard deviation of those levels from one part of a stretch to another: days, or else 24ths."""
 
 
-def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary, Summary]:
+def _summarise(
+    series: Series, real: Window, scaling: Scaling, liquid: Bool[Array, " asset"]
+) -> tuple[Summary, Summary]:
     """Sums over stretches of the bars that were really observed, and the number of stretches in each sum."""
     totals, counts = [], []
     for x, observed, scale in zip(series, real.series, scaling, strict=True):
@@ -58,6 +60,8 @@ def _summarise(series: Series, real: Window, scaling: Scaling) -> tuple[Summary,
             x = jnp.abs(raw) / scale.size[real.slots]
         else:
             table, raw = scale.centre, x * scale.spread + scale.centre[real.slots]
+            # A thin stock's few large bars make its mean volume, so it is held to that, in about the same units.
+            x = jnp.where(liquid, x, jnp.exp(raw) / (2.5 * scale.spread + 1e-6))
         parts = min(x.shape[1] // len(table), 24)
         level, by_part = (_means(x, seen, count) for count in (1, parts))
         level, by_part = (jnp.log(level + 1e-3), jnp.log(by_part + 1e-3)) if moves else (level, by_part)
@@ -93,18 +97,23 @@ def _shortfall(
     key: PRNGKeyArray,
 ) -> tuple[Summary, Float[Array, "stretch path day"] | None]:
     """Real stretches less generated ones, and the daily sizes of those. Each path runs on through all its stretches."""
-    packed, paths = method.pack(params), starts.shape[1]
+    packed, paths, liquid = method.pack(params), starts.shape[1], _liquid(params)
 
     def stretch(carry: PyTree, inputs: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, PyTree]:
         like = real.take(inputs[0], bars)
         carry, made = method.free_run(packed, carry, Noise.drawn(inputs[1], paths), like.slots[:1, 0], bars)
-        (wanted, counts), (got, _) = (_summarise(series, like, scaling) for series in (like.series, made))
+        (wanted, counts), (got, _) = (_summarise(series, like, scaling, liquid) for series in (like.series, made))
         sizes = None if made.returns is None else daily_means(made, method.layout.bars_per_day).size
         return carry, (jax.tree.map(jnp.subtract, wanted, got), counts, sizes)
 
     first = method.for_paths(carries, jnp.arange(paths))
     errors, counts, sizes = lax.scan(stretch, first, (starts, jax.random.split(key, len(starts))))[1]
     return jax.tree.map(lambda error, count: error.sum(0) / jnp.maximum(count.sum(0), 1), errors, counts), sizes
+
+
+def _liquid(params: Params) -> Bool[Array, " asset"]:
+    measured = present(params.measured)
+    return jnp.ones(len(measured.level_spread), bool) if measured.thin is None else measured.thin.lowest < 0
 
 
 def _corrected(method: Method, params: Params, bias: Float[Array, "series asset"], rest: Summary) -> Params:
@@ -118,6 +127,7 @@ def _corrected(method: Method, params: Params, bias: Float[Array, "series asset"
     if measured.swings is not None:
         variance = measured.swings.spell**2 + np.pad(rest.unevenness, [(0, 2 - len(rest.unevenness)), (0, 0)]) / 1.5
         spell = np.sqrt(np.clip(variance, 0, _LARGEST_SPELL**2), dtype=np.float32)
+        spell[1] *= np.asarray(_liquid(params))
         measured = measured._replace(swings=measured.swings._replace(spell=spell))
     return params._replace(forecast=shifted(params.forecast, bias), measured=measured)
 
@@ -137,7 +147,7 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
     if method.layout.returns:
         days = jax.device_get(daily_means(real.series, day))
         days = jax.tree.map(lambda x: np.nan_to_num(x)[np.isfinite(days.size)], days)
-        params = _with_swings(params, without_any(days, assets, day))
+        params = _with_swings(params, without_any(days, np.asarray(_liquid(params)), day))
     carries = method.starts(params, real, starts[0])
     devices = Devices(hardware.local_mesh())
 
@@ -168,5 +178,7 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
             errors, sizes = shortfall(params, round_)
     if swings := present(params.measured).swings:
         calm = sizes[_STRETCHES // 3 :].swapaxes(0, 1).ravel()  # The first stretches still remember their histories.
-        params = _with_swings(params, swings._replace(storm=np.float32(storm_size(days.size, calm))))
+        params = _with_swings(
+            params, swings._replace(storm=jnp.float32(storm_size(days.size, calm, float(swings.days_apart))))
+        )
     return jax.device_put(params)

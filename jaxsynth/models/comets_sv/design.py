@@ -41,6 +41,7 @@ class Design(Remembering, Adversarial):
     centring = "bar"
     takes_values = True
     ticks = True
+    idles = True
     ties_twins = True
 
     steps: int = 1500
@@ -133,7 +134,9 @@ class Design(Remembering, Adversarial):
             draw = partial(texture, coefficients.network, faster)
         outlook, slow = self.forecaster.outlook(forecast, carry.memory, clock[0]), coefficients.measured.swings
         if slow is not None:
-            pressure = swings.later(present(carry.pressure), noise, self.patch / self.layout.bars_per_day)
+            pressure = swings.later(
+                present(carry.pressure), noise, self.patch / self.layout.bars_per_day, slow.days_apart
+            )
             carry, outlook = carry._replace(pressure=pressure), swings.stressed(slow, pressure, outlook)
         patches = generate(self.layout, coefficients, Setting(outlook, leads(carry, outlook), clock), noise, draw)
         patches = laid_out(patches) if self.backend == "fused" else patches
@@ -164,7 +167,7 @@ class Design(Remembering, Adversarial):
         )
         windows = in_windows(residuals(jax.tree.map(in_a_row, bars), outlook), span)
         scores: Any = self.critic_network.apply(present(params.critic), jnp.nan_to_num(windows), slots[0])
-        latest = None if bars.levels is None else bars.levels[-1]
+        latest = None if future.levels is None else future.levels[-self.patch :]
         return Carry.of(memory, latest)._replace(pressure=carry.pressure), scores
 
     def for_judging(self, params: Params) -> Params | None:

@@ -23,7 +23,8 @@ class Runs(NamedTuple):
         """From runs of one patch, those of so many that begin with the `firsts`."""
         rows = firsts + jnp.arange(patches)[:, None]
         bars = jax.tree.map(lambda x: jnp.concatenate(jnp.moveaxis(x[..., rows], 2, 0)), self.bars)
-        return jax.tree.map(lambda x: x[..., firsts], self._replace(bars=None))._replace(bars=bars)
+        carry, outlook = jax.tree.map(lambda x: x[..., firsts], (self.carry, self.outlook))
+        return Runs(carry, outlook, bars, self.slots[firsts])
 
     def clock(self, bars_per_day: int) -> Clock:
         return (self.slots + jnp.arange(len(jax.tree.leaves(self.bars)[0]))[:, None]) % bars_per_day

@@ -104,10 +104,14 @@ def _without_mean(now: Bars, later: Bars) -> Bars:
     return lax.platform_dependent(now, later, cpu=by_products, default=plainly)
 
 
-def _thinned(thin: Thin, returns: Bars, levels: Bars, clock: Clock) -> tuple[Bars, Bars]:
-    """Levels are stretched, and a bar that then lies below no volume has no trade."""
-    floor = at_times(thin.floor, clock)
-    above = jnp.maximum(thin.shift[:, None] + thin.stretch[:, None] * (levels - floor), thin.lowest[:, None])
+def _thinned(thin: Thin, returns: Bars, levels: Bars, forecast: Array, clock: Clock) -> tuple[Bars, Bars]:
+    """Levels are stretched, and a bar that then lies below no volume has no trade.
+
+    A forecast far from the usual is not stretched, or it would feed on itself.
+    """
+    floor, far = at_times(thin.floor, clock), forecast - jnp.clip(forecast, -0.25, 0.25)
+    above = at_times(thin.shift, clock) + thin.stretch[:, None] * (levels - far) + far
+    above = jnp.maximum(above, thin.lowest[:, None])
     return returns * jnp.where(above > 0, thin.traded_move[:, None], thin.idle_move[:, None]), floor + above
 
 
@@ -126,7 +130,7 @@ def generate(
     for_news, for_flow = noise.normals(1, (layout.assets,))
     news = skewed(coefficients.news_mixing, coefficients.news_skew, for_news)
     flow = skewed(coefficients.flow_mixing, coefficients.flow_skew, for_flow)
-    weather, offset = 0.0, 0.0
+    weather = offset = jnp.zeros(())
     if measured.weather is not None:
         weather, offset = measured.weather * noise.normals(3, ())[0], measured.weather**2 / 2
     # Bursts hit every asset in the same bar, and make them move together.
@@ -155,8 +159,8 @@ def generate(
             weights, leads = lax.optimization_barrier((timing.carried * measured.carry_over[..., None, None], leads))
             levels += sum(weight * lead for weight, lead in zip(weights, leads, strict=True))
         levels += level + timing.ramp[:, None, None] * surprise + loadings.level_to_burst * burst[:, None]
-    if measured.thin is not None:
-        returns, levels = _thinned(measured.thin, returns, levels, clock)
+        if measured.thin is not None:
+            returns, levels = _thinned(measured.thin, returns, levels, outlook.level, clock)
     if measured.can_fall is not None:
         fall = 1 - jnp.exp(FALL_SPREAD * burst - FALL_SPREAD**2 / 2)
         returns += measured.can_fall[:, None] * shape.fall * size * fall[:, None]
@@ -216,7 +220,8 @@ class Generator(nn.Module):
         news_skew, flow_skew = around("skew", 0.2, 2)
         slope, bend, carried = 3 * around("timing", 0, 3)
         place = (2 * np.arange(self.patch) + 1) / self.patch - 1
-        timing = Timing(*jnp.exp(0.3 * time).T, 1 + slope * place + bend * place**2, 1 + carried)
+        volatility_by_time, level_by_time = jnp.exp(0.3 * time).T
+        timing = Timing(volatility_by_time, level_by_time, 1 + slope * place + bend * place**2, 1 + carried)
         shape = Shape(**by_asset("shape", **dict.fromkeys(Shape._fields, 0)))
         loadings, bursts = Loadings(**by_asset("loadings", **_FIRST_LOADINGS)), Bursts(*around("burst", 0.1, 3))
         temper = Temper(around("stress", 0, SHARED_DRIVERS), *around("temper", 0, 3, DRIVERS))

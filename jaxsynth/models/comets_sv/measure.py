@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage, stats
 
 from jaxsynth.market.features import THIN_SHARE, Block, Scaling, Window
@@ -41,16 +41,16 @@ def measure(
 
     white = (np.eye(layout.assets),) * 2
     shocks, news = white if returns is None else (of_bars(returns), of_patches(np.abs(returns) - 1))
-    found = Measured(
-        bar_mixing=np.stack([shocks, of_bars(levels)]),
-        patch_mixing=np.stack([news, of_patches(levels)]),
-        level_spread=np.sqrt(mean(levels**2, (0, 2), 0)),
-        carry_over=None if leads is None else _carry_over(levels, leads),
-        roughness=None if leads is None else _roughness(levels, slots, layout.bars_per_day),
-        can_fall=None if returns is None else _can_fall(returns, layout.bars_per_day),
-        thin=scaling and _thin(real, scaling),
-    )
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), found)
+    found = {
+        "bar_mixing": np.stack([shocks, of_bars(levels)]),
+        "patch_mixing": np.stack([news, of_patches(levels)]),
+        "level_spread": np.sqrt(mean(levels**2, (0, 2), 0)),
+        "carry_over": None if leads is None else _carry_over(levels, leads),
+        "roughness": None if leads is None else _roughness(levels, slots, layout.bars_per_day),
+        "can_fall": None if returns is None else _can_fall(returns, layout.bars_per_day),
+        "thin": scaling and _thin(real, scaling),
+    }
+    return Measured(**jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), found))
 
 
 def _carry_over(levels: Residuals, leads: Float[np.ndarray, "lead asset path"]) -> Float[np.ndarray, "lead bar"]:
@@ -74,7 +74,7 @@ def _roughness(levels: Residuals, slots: Int[np.ndarray, " path"], bars_per_day:
     return (total / usual + 20) / (count + 20)
 
 
-def _can_fall(returns: Residuals, bars_per_day: int) -> Float[np.ndarray, " asset"] | None:
+def _can_fall(returns: Residuals, bars_per_day: int) -> Bool[np.ndarray, " asset"] | None:
     """Setting small skewed returns to zero leaves a drift, which grows as the cube of their share.
 
     Where that could reach a twentieth of a percent a year, returns stay symmetric.
@@ -95,10 +95,16 @@ def _thin(real: Window, scaling: Scaling) -> Thin | None:
     share = mean(idle, 0, 0)
     if not (thin := share > THIN_SHARE).any():
         return None
-    height, cut = mean(above, 0, 1), stats.norm.isf(np.clip(share, THIN_SHARE, 0.995))
+
+    def height_of(cut: np.ndarray) -> np.ndarray:
+        """The mean of a standard normal plus `cut`, with zeros for what is negative."""
+        return stats.norm.pdf(cut) + cut * stats.norm.cdf(cut)
+
     # Volumes have a standard deviation of 1 as features, so the stretch is that of the distribution before the cut.
-    stretch = height / (stats.norm.pdf(cut) + cut * stats.norm.cdf(cut))
+    stretch = mean(above, 0, 1) / height_of(stats.norm.isf(np.clip(share, THIN_SHARE, 0.995)))
+    cuts = np.linspace(-4, 40, 441)
+    shift = stretch * np.interp(-floor / stretch, height_of(cuts), cuts)
     sizes = np.abs(np.asarray(real.series.returns))
     moves = [mean(np.where(idle == kind, sizes, np.nan), 0, 1) / mean(sizes, 0, 1) for kind in (0, 1)]
-    parts = stretch * (cut - height), stretch, 0, *moves
-    return Thin(floor, *(np.where(thin, x, neutral) for x, neutral in zip(parts, (0, 1, -1e6, 1, 1), strict=True)))
+    parts = zip((shift, stretch, 0, *moves), (-floor, 1, -1e6, 1, 1), strict=True)
+    return Thin(jnp.asarray(floor), *(jnp.where(thin, x, neutral) for x, neutral in parts))

@@ -232,10 +232,8 @@ class CometsSV(Design):
 
         def generator_loss(fake: Block) -> tuple[Array, Metrics]:
             half = len(real.slots) // 2
-            own = [
-                self._moments(*jax.tree.map(lambda x, rows=rows: x[..., rows], (real, fake)), state.fixed.gauge)
-                for rows in (slice(half), slice(half, None))
-            ]
+            halves = (jax.tree.map(lambda x, rows=rows: x[..., rows], (real, fake)) for rows in np.s_[:half, half:])
+            own = [self._moments(runs, made, state.fixed.gauge) for runs, made in halves]
             # Every device has the same loss in the mean moments, and differentiates it through its own.
             first, second = jax.tree.map(lambda x, mean: x + lax.stop_gradient(mean - x), own, self._pooled(own))
             error = distance(first, second, share.target, share.noise)
@@ -283,7 +281,7 @@ class CometsSV(Design):
         # The learned correlations become the measured ones, which is where calibration adjusts them.
         learned, (forecast, measured, *_) = state.generator.average, state.fixed
         own = coefficients_of(self.generator, {"params": learned}, measured)
-        mixings = {
+        mixings: dict[str, Any] = {
             "bar_mixing": jnp.stack([own.network.shock_mixing, own.network.pulse_mixing]),
             "patch_mixing": jnp.stack([own.news_mixing, own.flow_mixing]),
         }

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxsynth.market.features import Block, at_times
 from jaxsynth.models.comets_sv.examples import Runs
 from jaxsynth.models.comets_sv.traits import Bars, Usual, circumstances, traits
+from jaxsynth.records import present
 from jaxsynth.stats.correlation import matrix_power
 
 Moments = dict[str, Array]
@@ -40,7 +41,7 @@ def moments(runs: Runs, made: Block | None, gauge: Gauge, patch: int, bars_per_d
         found |= _of_levels(u) | {f"level with {name}": _by_asset(u * x) for name, x in series.items()}
         series["level"] = u
         if gauge.floor is not None:
-            above = u + runs.outlook.level - at_times(gauge.floor, runs.clock(bars_per_day))
+            above = u + present(runs.outlook.level) - at_times(gauge.floor, runs.clock(bars_per_day))
             found["untraded"] = _by_asset(jnp.exp(-8 * relu(above)))
     found |= {f"{name} together": _products(x) for name, x in series.items()}
     if patch == 1:
@@ -133,4 +134,4 @@ def distance(first: Moments, second: Moments, target: Moments, noise: Moments) -
     batch's error would reward a generator for being too tame.
     """
     terms = [((first[k] - target[k]) * (second[k] - target[k]) / noise[k] ** 2).mean() for k in target]
-    return jnp.average(jnp.stack(terms), weights=np.float32([_WEIGHTS.get(name, 1) for name in target]))
+    return jnp.average(jnp.stack(terms), weights=jnp.array([_WEIGHTS.get(name, 1.0) for name in target]))

@@ -16,9 +16,9 @@ class Thin(NamedTuple):
 
     floor: Float[Array, "slot asset"]
     """The level that stands for no volume."""
-    shift: Float[Array, " asset"]
+    shift: Float[Array, "slot asset"]
     stretch: Float[Array, " asset"]
-    """These two map a level's height above the floor."""
+    """These two map a level to its height above the floor."""
     lowest: Float[Array, " asset"]
     """The least such height: 0 for a thin asset."""
     traded_move: Float[Array, " asset"]
@@ -33,7 +33,9 @@ class Swings(NamedTuple):
     """The loadings of log volatility, and of volumes, on the spell."""
     storm: Float[Array, ""]
     """That of log volatility on the storms' strength."""
-    volume_slope: Float[Array, ""]
+    days_apart: Float[Array, ""]
+    """The mean time between storms."""
+    volume_slope: Float[Array, " asset"]
     stress_slope: Float[Array, ""]
     """How volumes in a storm, and stress, follow log volatility."""
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from scipy.special import logit
 
 from jaxsynth.market.features import Block, Series
@@ -25,15 +25,17 @@ from jaxsynth.records import present
 Pressure = Float[Array, "4 1 path"]
 """What storms have brought; the part of it that is still to arrive; the rest of it on average; and the spell."""
 
-DAYS_APART = 200
 FADING_DAYS, GATHERING_DAYS = 40, 5
 SPELL_DAYS, SPELL_PATCHES = 2, 20
 """A spell lasts for whichever is longer."""
+VARIETY = 0.3
+"""The weakest storm is smaller than the strongest by this share."""
 MONTH = 21
 _STREAM = 4
 _RANK = 0.6
 """The share of paths whose wildest month is calmer than the real one. The real one may well have been bad luck."""
 _LARGEST = 4.0
+_FEWEST_DAYS_APART = 200
 
 
 class Days(NamedTuple):
@@ -47,16 +49,16 @@ class Days(NamedTuple):
 
 def rates(days: float) -> Float[np.ndarray, "4 1 1"]:
     """The share of each part of the pressure that is left after a patch of so many days."""
-    lives = np.float32([FADING_DAYS, GATHERING_DAYS, FADING_DAYS, max(SPELL_DAYS, SPELL_PATCHES * days)])
+    lives = np.array([FADING_DAYS, GATHERING_DAYS, FADING_DAYS, max(SPELL_DAYS, SPELL_PATCHES * days)], np.float32)
     return np.exp(-days / lives)[:, None, None]
 
 
-def later(pressure: Pressure, noise: Noise, days: float) -> Pressure:
-    """After a patch of so many days. A storm fills from half to all of the room that earlier ones have left."""
-    (luck, spell), chance, room, kept = noise.normals(_STREAM, (1,)), days / DAYS_APART, 1 - pressure[0], rates(days)
+def later(pressure: Pressure, noise: Noise, days: float, days_apart: Array | float) -> Pressure:
+    """After a patch of so many days. A storm fills most of the room that earlier ones have left."""
+    (luck, spell), chance, room, kept = noise.normals(_STREAM, (1,)), days / days_apart, 1 - pressure[0], rates(days)
     draw = ndtr(luck)
-    storm = jnp.where(draw < chance, room * (1 - draw / chance / 2), 0)
-    expected = 0.75 * chance * room * (1 - GATHERING_DAYS / FADING_DAYS)
+    storm = jnp.where(draw < chance, room * (1 - VARIETY * draw / chance), 0)
+    expected = (1 - VARIETY / 2) * chance * room * (1 - GATHERING_DAYS / FADING_DAYS)
     return kept * pressure + jnp.stack([storm, storm, expected, np.sqrt(1 - kept[3] ** 2) * spell])
 
 
@@ -67,19 +69,19 @@ def strength(pressure: Pressure) -> Float[Array, "1 path"]:
 
 def stressed(swings: Swings, pressure: Pressure, outlook: Outlook) -> Outlook:
     wilder = swings.storm * strength(pressure) + swings.spell[0].mean() * pressure[3]
-    return outlook._replace(stress=outlook.stress + swings.stress_slope * wilder[0])
+    return outlook._replace(stress=present(outlook.stress) + swings.stress_slope * wilder[0])
 
 
 def raised(swings: Swings, pressure: Pressure, bars: Block) -> Block:
     storm, (wilder, busier) = swings.storm * strength(pressure), swings.spell[..., None] * pressure[3]
-    factor, added = lax.optimization_barrier((jnp.exp(storm + wilder), swings.volume_slope * storm + busier))
-    return Block(bars.returns * factor, None if bars.volumes is None else bars.volumes + added)
+    factor, added = lax.optimization_barrier((jnp.exp(storm + wilder), swings.volume_slope[:, None] * storm + busier))
+    return Block(present(bars.returns) * factor, None if bars.volumes is None else bars.volumes + added)
 
 
 @jax.jit
-def _daily_strengths(days: Array, noise: Noise) -> Float[Array, "day path"]:
+def _daily_strengths(days: Array, noise: Noise, days_apart: float) -> Float[Array, "day path"]:
     def step(pressure: Pressure, day: Array) -> tuple[Pressure, Array]:
-        return later(pressure, noise.later(day), 1.0), strength(pressure)[0]
+        return later(pressure, noise.later(day), 1.0, days_apart), strength(pressure)[0]
 
     return lax.scan(step, jnp.zeros((4, 1, len(noise.ids))), days)[1]
 
@@ -109,16 +111,28 @@ def _wildest_month(sizes: Float[np.ndarray, "day *path"]) -> Float[np.ndarray, "
     return months.max(0) - np.median(months, 0)
 
 
-def without_any(real: Days, assets: int, bars_per_day: int) -> Swings:
-    """No spells and no storms yet. Volumes and stress follow volatility as in real days, or months of daily bars."""
-    size, common, volume = real if bars_per_day >= 13 or len(real.size) < 4 * MONTH else map(_by_month, real)
+def without_any(real: Days, liquid: Bool[np.ndarray, " asset"], bars_per_day: int) -> Swings:
+    """No spells and no storms yet. Volumes and stress follow volatility as in real days, or months of daily bars.
+
+    Storms stand for the data's one wildest time, so there are about two in a path of its length. Only `liquid` assets'
+    volumes swing, since a bar without a trade must stay so.
+    """
+    size, common, volume = real if bars_per_day >= 13 or len(real.size) < 4 * MONTH else jax.tree.map(_by_month, real)
     wildness, explained = np.log(size + 1e-3), np.clip((common / (size + 1e-3)) ** 2, 0.01, 0.95)
     wildness -= wildness.mean()
     slopes = np.stack([volume, logit(explained) / 2]) @ wildness / (wildness @ wildness + 0.1)
-    return Swings(np.zeros((2, assets), np.float32), *np.float32([0, *np.clip(slopes, 0, [2, 0.4])]))
+    volume_slope, stress_slope = np.clip(slopes, 0, [2, 0.4])
+    parts = (
+        np.zeros((2, len(liquid))),
+        0,
+        max(len(real.size) / 2, _FEWEST_DAYS_APART),
+        volume_slope * liquid,
+        stress_slope,
+    )
+    return Swings(*(jnp.asarray(x, jnp.float32) for x in parts))
 
 
-def storm_size(real: Float[np.ndarray, " day"], calm: Float[np.ndarray, " made"]) -> float:
+def storm_size(real: Float[np.ndarray, " day"], calm: Float[np.ndarray, " made"], days_apart: float) -> float:
     """That at which paths have months as wild as the data's, given the daily sizes of both.
 
     It is 0 if the paths, which had no storms, are wild enough as it is, or if the data is too short to tell.
@@ -126,7 +140,7 @@ def storm_size(real: Float[np.ndarray, " day"], calm: Float[np.ndarray, " made"]
     days, paths = len(real), 256
     if days < 4 * MONTH:
         return 0.0
-    strengths = np.asarray(_daily_strengths(jnp.arange(days), Noise.of(0, paths)))
+    strengths = np.asarray(_daily_strengths(jnp.arange(days), Noise.of(0, paths), days_apart))
     calm = calm[(np.arange(days)[:, None] + np.linspace(0, len(calm), paths, dtype=int)) % len(calm)]
     sizes = np.linspace(0, _LARGEST, 13)
     wildest = [np.quantile(_wildest_month(calm * np.exp(size * strengths)), _RANK) for size in sizes]

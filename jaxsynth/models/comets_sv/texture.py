@@ -47,8 +47,10 @@ def _product(matrix: Float[Array, "outputs inputs"], x: Float[Array, "inputs *re
 
 
 def _convolved(network: Network, inputs: Float[Array, "inputs asset path"]) -> Float[Array, "inputs asset path"]:
-    hidden = leaky(_product(network.first, inputs) + network.embedding[..., None])
-    return _product(network.second, hidden) + _product(network.skip, inputs)
+    """Each product stands alone. A CPU would fuse the sums into them, and be slower."""
+    apart = lax.optimization_barrier
+    hidden = apart(leaky(apart(_product(network.first, inputs)) + network.embedding[..., None]))
+    return jnp.add(*apart((_product(network.second, hidden), _product(network.skip, inputs))))
 
 
 class Rounded(NamedTuple):
