@@ -75,7 +75,7 @@ def demo(
     figure = paths.plot(market)
     figure.suptitle("Generated paths beside the simulated market that stands in for real data")
     figure.savefig(picture, dpi=110)
-    scorecard = js.evaluate(model, test, train=train, paths=48)
+    scorecard = js.evaluate(model, test, train=train, paths=48, thorough=False)
     scorecard.save(report)
     print(
         *scorecard.verdict(),
@@ -270,6 +270,7 @@ def evaluate(
         list[Path] | None, typer.Option(metavar="MODEL", help="Another model to score. Repeatable.")
     ] = None,
     seed: Seed = 0,
+    quick: Annotated[bool, typer.Option("--quick", help="Skip one-day VaR, the daily facts and detection.")] = False,
     *,
     reader: ReadOptions,
     overwrite: Overwrite = False,
@@ -286,7 +287,7 @@ def evaluate(
             f"{data} must hold the training period, {first} to {last}, and later bars to test on. "
             "Fit with --until to leave some."
         )
-    scorecard = js.evaluate(models, test, train=train, seed=seed)
+    scorecard = js.evaluate(models, test, train=train, seed=seed, thorough=not quick)
     scorecard.save(output, overwrite=overwrite)
     print(f"{scorecard!r}\n\nReport: {output}")
 

@@ -2,12 +2,13 @@
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from data import TEST_STARTS, periods
+from data import TEST_STARTS, kept, periods
 
 import jaxsynth as js
 from jaxsynth.evaluation.daily import FACTS
@@ -54,7 +55,8 @@ def main():
         models = {}
         for seed in range(args.seeds):
             start = time.perf_counter()
-            model = models[f"seed {seed}"] = js.fit(train, args.model, seed=seed, progress=False)
+            fit = partial(js.fit, train, args.model, seed=seed, progress=False)
+            model = models[f"seed {seed}"] = kept(args.keep, f"{name} {args.model} {seed}", fit)
             seconds = time.perf_counter() - start
             print(f"{name}, seed {seed}: {seconds:.0f} s; a year on: {yearlong(model, train, args.years)}", flush=True)
         card = js.evaluate(models, test, train=train, thorough=not args.quick, progress=False)
@@ -63,7 +65,6 @@ def main():
         table.insert(0, args.model, table[list(models)].mean(axis=1))
         print(table.drop(columns=list(models)).round(3).to_string(na_rep=""), flush=True)
         if args.keep:
-            models["seed 0"].save(args.keep / f"{name}.model")
             card.save(args.keep / f"{name}.html")
 
 

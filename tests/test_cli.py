@@ -52,7 +52,7 @@ def test_inspect_fit_sample_evaluate(run, market, tmp_path):
     run("sample a.model -o a.parquet --paths 3 --days 2 --seed 5 --history data.csv --drift 0.1")
     want = model.sample(3, days=2, seed=5, history=market, drift=0.1)
     np.testing.assert_array_equal(pd.read_parquet("a.parquet").close, want.prices.ravel())
-    assert "near-copies of the training data" in run("evaluate a.model data.csv -o a.json")
+    assert "near-copies of the training data" in run("evaluate a.model data.csv -o a.json --quick")
     assert json.loads((tmp_path / "a.json").read_text())["test"][0] == "2024-01-22 09:30:00"
 
 

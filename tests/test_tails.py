@@ -15,7 +15,7 @@ from jaxsynth.engine.stages.twins import fit_twins, followed, followed_covarianc
 from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Block, fit_scaling, real_window
 from jaxsynth.models.comets_sv import measure, swings
-from jaxsynth.models.comets_sv.carry import Carry, leads
+from jaxsynth.models.comets_sv.carry import Carry, late_weights, leads
 from jaxsynth.models.comets_sv.generator import _thinned, _without_mean
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.models.volatility.memory import Memory
@@ -66,14 +66,17 @@ def test_a_storm_raises_volatility_volumes_and_correlation_together():
 
 
 def test_a_patch_goes_on_from_the_last_bars_of_the_one_before():
-    """In an autoregression, what is left of a lead after k bars is known."""
+    """In an autoregression, the share of each bar's variance that the leads explain is known."""
     x = lfilter([1], [1, -0.7], np.random.default_rng(0).standard_normal((3, 16 * 4000)), axis=1)
     patches = x.reshape(3, -1, 16).transpose(2, 0, 1).astype("f")
     memory = Memory(None, patches[..., :-1].mean(0, keepdims=True), None, None)
     ahead = leads(Carry.of(memory, patches[..., :-1]), Outlook(None, np.zeros((3, 3999), "f"), None))
     explained = np.einsum("lb,lap->bap", measure._carry_over(patches[..., 1:], np.asarray(ahead)), ahead)
-    share = explained.var((1, 2)) / x.var()
-    assert 0.8 * 0.7**2 < share[0] < 0.7**2 and share[-1] < 0.002
+    covariance = 0.7 ** np.abs(np.arange(32) - np.arange(32)[:, None])
+    known = np.pad([late_weights(16), np.full(16, 1 / 16)], [(0, 0), (0, 16)])
+    across = (known @ covariance)[:, 16:]
+    want = (across * np.linalg.solve(known @ covariance @ known.T, across)).sum(0)
+    np.testing.assert_allclose(explained.var((1, 2)) / x.var(), want, atol=0.02)
 
 
 def test_the_summary_of_a_history_goes_on_as_the_history_does():
@@ -106,7 +109,7 @@ def test_a_normal_level_is_thinned_to_the_real_share_of_zeros():
     volumes = np.asarray(scaling.decode(Block(None, made), clock).volumes)
     np.testing.assert_allclose((volumes == 0).mean((0, 2)), [0.75, 0.25, 0, 0], atol=0.04)
     np.testing.assert_allclose(made[:, 2:], levels[:, 2:], atol=1e-5)
-    assert not np.asarray(returns)[:, :2][volumes[:, :2] == 0].any()
+    assert not volumes[returns == 0].any() and (returns == 0).mean() > 0.99 * (volumes == 0).mean()
 
 
 @pytest.mark.slow
