@@ -143,3 +143,11 @@ def test_undated_arrays():
     assert list(market.times) == [0, 1, 2] and market.symbols == ["S0", "S1"] and market.volumes is None
     with pytest.raises(js.DataError, match="column 'S1', row 2"):
         js.Market.from_array([[1.0, 2], [1.1, -2.1]])
+
+
+def test_a_column_of_lists_is_left_out_or_named(tiny):
+    table = long_table(tiny)
+    assert_same(js.read(table.assign(conditions=[[1, 2]] * len(table))), tiny)
+    for name in table:
+        with pytest.raises(js.DataError, match=f"{name} in .* holds lists"):
+            js.read(table.assign(**{name: [[x] for x in table[name]]}))

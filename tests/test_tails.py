@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +17,13 @@ from jaxsynth.market.bars import to_bars
 from jaxsynth.market.features import Block, fit_scaling, real_window
 from jaxsynth.models.comets_sv import measure, swings
 from jaxsynth.models.comets_sv.carry import Carry, late_weights, leads
-from jaxsynth.models.comets_sv.generator import _thinned, _without_mean
+from jaxsynth.models.comets_sv.shaping import shaped, thinned
+from jaxsynth.models.comets_sv.texture import Texture
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.models.volatility.memory import Memory
 from jaxsynth.noise import Noise
 from tests.conftest import fitted, small_market, with_params
+from tests.test_kernels import advance_inputs
 
 MODEL = "comets-sv"
 
@@ -88,9 +91,20 @@ def test_the_summary_of_a_history_goes_on_as_the_history_does():
 
 
 def test_temper_leaves_each_patch_s_mean_alone():
-    now, later = np.random.default_rng(0).standard_normal((2, 5, 3, 2), "f")
-    want = now + np.concatenate([np.zeros((1, 3, 2)), later[:-1]])
-    np.testing.assert_allclose(_without_mean(now, later), want - want.mean(0), atol=1e-6)
+    model, rng = fitted(MODEL), np.random.default_rng(0)
+    own, made = model.method.pack(model.weights.params).coefficients, Texture(*rng.standard_normal((2, 16, 4, 3), "f"))
+    wild = own._replace(temper=jax.tree.map(lambda x: x + 0.2, own.temper))
+    tempered, plain = (shaped(made, x, [jnp.ones((4, 3))] * 3) for x in (wild, own._replace(temper=None)))
+    assert np.abs(tempered - plain).mean() > 0.3
+    np.testing.assert_allclose(tempered.mean(0), plain.mean(0), atol=1e-5)
+
+
+def test_an_accelerator_s_arithmetic_makes_the_same_patch_as_a_cpu_s(monkeypatch):
+    model = fitted(MODEL)
+    inputs = advance_inputs(model, model.method, 3)
+    want = jax.jit(lambda: model.method.advance(*inputs))()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *given, default, **_: default(*given))
+    chex.assert_trees_all_close(jax.jit(lambda: model.method.advance(*inputs))(), want, atol=1e-4)
 
 
 def thin_market():
@@ -105,7 +119,7 @@ def test_a_normal_level_is_thinned_to_the_real_share_of_zeros():
     scaling = fit_scaling(raw, 130, "seasonal", True)
     thin = measure._thin(raw._replace(series=scaling.encode(*raw)), scaling)
     levels, clock = np.random.default_rng(0).standard_normal((130, 4, 200), "f"), np.arange(130)[:, None]
-    returns, made = _thinned(jax.tree.map(jnp.float32, thin), np.ones_like(levels), levels, 0, clock)
+    returns, made = thinned(jax.tree.map(jnp.float32, thin), np.ones_like(levels), levels, 0, clock)
     volumes = np.asarray(scaling.decode(Block(None, made), clock).volumes)
     np.testing.assert_allclose((volumes == 0).mean((0, 2)), [0.75, 0.25, 0, 0], atol=0.04)
     np.testing.assert_allclose(made[:, 2:], levels[:, 2:], atol=1e-5)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like, is_object_dtype
 
 from jaxsynth.errors import DataError, JaxsynthError, listing
 from jaxsynth.io.read import cells
@@ -98,6 +99,13 @@ class Reader:
             raise DataError(f"{self.source} has more than one column named {listing(repeated)}.")
         if frame.empty:
             raise DataError(f"{self.source} has no rows with a price.")
+        kinds = frame.dtypes.items()
+        nested = [
+            name for name, kind in kinds if is_object_dtype(kind) and any(map(is_list_like, frame[name].iloc[:20]))
+        ]
+        if needed := [c for c in nested if plain(c) in FIELDS or find([c], "time") or find([c], "symbol")]:
+            raise DataError(f"{listing(needed)} in {self.source} holds lists, where each row needs one value.")
+        self.frame = frame = frame.drop(columns=nested)
         self.chosen = chosen = _chosen_columns(frame, self.source, hints.columns)
         self.symbol = chosen.get("symbol", find([c for c in frame if c not in chosen.values()], "symbol"))
         self.time, self.clock = self._time_columns()

@@ -15,7 +15,8 @@ temper of its patch. Leads carry the latest volumes on, and swings are slow. Pla
 |---|---|
 | `design`, `method` | The options, sampling and judging; training |
 | `parameters`, `carry` | What is saved; what a path keeps between patches |
-| `generator`, `texture`, `kernel`, `swings` | A patch; its network, and that as one GPU kernel; spells and storms |
+| `generator`, `shaping`, `swings` | A patch; its levels' marginal and temper; spells and storms |
+| `texture`, `kernel` | The network, and the same as one GPU kernel |
 | `examples`, `moments`, `traits`, `critic` | Real runs, and what generated ones are compared with them by |
 | `measure`, `calibration` | What is taken from the data before training, and corrected after it |
 """

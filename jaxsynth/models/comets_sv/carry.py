@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxsynth.market.features import Block
@@ -42,8 +43,13 @@ def late_weights(bars: int) -> Float[np.ndarray, " bar"]:
 
 
 def _late(levels: Float[Array, "bar asset *path"]) -> Float[Array, "1 asset *path"]:
-    """The sum is written out, which a CPU does several times faster than a reduction."""
-    return reduce(jnp.add, map(jnp.multiply, late_weights(len(levels)), jnp.split(levels, len(levels))))
+    """A CPU adds faster with the sum written out. A GPU shares one pass between this reduction and the memory's."""
+    weights = late_weights(len(levels))
+    return lax.platform_dependent(
+        levels,
+        cpu=lambda x: reduce(jnp.add, map(jnp.multiply, weights, jnp.split(x, len(x)))),
+        default=lambda x: (weights.reshape(-1, *[1] * (x.ndim - 1)) * x).sum(0, keepdims=True),
+    )
 
 
 def leads(carry: Carry, outlook: Outlook) -> Float[Array, "3 asset path"] | None:

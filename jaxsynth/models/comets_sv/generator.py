@@ -12,10 +12,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.nn import relu
 from jaxtyping import Array, Float, Int
 
-from jaxsynth.market.features import Block, Clock, at_times
+from jaxsynth.market.features import Block, Clock
 from jaxsynth.models.comets_sv.parameters import (
     DRIVERS,
     SHARED_DRIVERS,
@@ -27,11 +26,11 @@ from jaxsynth.models.comets_sv.parameters import (
     Network,
     Shape,
     Temper,
-    Thin,
     Timing,
 )
+from jaxsynth.models.comets_sv.shaping import drivers_of, loaded, shaped, thinned
 from jaxsynth.models.comets_sv.texture import MEAN_SIZE, Texture, convolution_matrix, texture
-from jaxsynth.models.nn.layers import TimeEmbedding, reshaped
+from jaxsynth.models.nn.layers import TimeEmbedding
 from jaxsynth.models.volatility.forecast import Outlook
 from jaxsynth.noise import Noise
 from jaxsynth.protocol import Layout
@@ -41,7 +40,6 @@ HIDDEN = 64
 FALL_SPREAD = 0.7
 """That of the logarithm of a market-wide fall."""
 
-Bars = Float[Array, "bar asset path"]
 Draw = Callable[[Noise, Float[Array, "bar path"]], Texture]
 """`texture`, or a faster form of it."""
 
@@ -53,66 +51,6 @@ class Setting(NamedTuple):
     leads: Float[Array, "lead asset path"] | None
     """How far the latest levels lie from the forecast. See `carry.leads`."""
     clock: Clock
-
-
-def _loaded(loadings: Float[Array, " driver"], drivers: list[Array]) -> Array:
-    return sum((weight * x for weight, x in zip(loadings, drivers, strict=False)), jnp.zeros(()))
-
-
-def _drivers(outlook: Outlook, day: Array, mood: Array, news: Array, flow: Array) -> list[Array]:
-    """A patch's circumstances, each within 2 of zero. `day` is the share of the day that has passed."""
-    size, level = (jnp.zeros_like(news[:1]) if x is None else x for x in outlook[:2])
-    stress = 0 * mood if outlook.stress is None else outlook.stress
-    found = 2 * stress, mood / 2, news.mean(0), size.mean(0), size, level, news / 2, flow / 2
-    return [jnp.exp(-6 * day), day**4, *(x * lax.rsqrt(1 + x**2 / 4) for x in found)]
-
-
-def _shaped(made: Texture, coefficients: Coefficients, drivers: list[Array]) -> Bars:
-    """The levels, with their learned marginal and the temper of their patch."""
-    (returns, levels), shape, temper = made, coefficients.shape, coefficients.temper
-    spread = coefficients.measured.level_spread[:, None]
-    size = spread * (jnp.abs(returns) - MEAN_SIZE)
-    own = levels - shape.tied * size
-    shaped = levels + shape.rise * relu(own - spread) + shape.spike * relu(own - 2 * spread)
-    shaped -= shape.dip * relu(-own - spread)
-    if coefficients.measured.thin is None:  # Whether a bar trades must not depend on its sign.
-        shaped += shape.signed * spread * returns
-    if temper is None:
-        return shaped
-    # Busy hours are smoother, for one, since more trades make up each bar.
-    rough, shared, lasting = (_loaded(loadings, drivers) for loadings in temper[1:])
-    rough, shared, lasting = lax.optimization_barrier((jnp.exp(rough), jnp.exp(shared), lasting))
-    now = (rough - 1) * shaped + (shared - rough) * levels.mean(1, keepdims=True)
-    return shaped + _without_mean(now, lasting * levels + shape.after * size)
-
-
-def _without_mean(now: Bars, later: Bars) -> Bars:
-    """The sum of these, with the second a bar later, less its mean over the patch.
-
-    A rollout would magnify any part of that mean which depends on the forecast. A CPU does best with products.
-    """
-
-    def plainly(now: Bars, later: Bars) -> Bars:
-        total = now + jnp.pad(later[:-1], [(1, 0), (0, 0), (0, 0)])
-        return total - total.mean(0)
-
-    def by_products(now: Bars, later: Bars) -> Bars:
-        bars, centring = len(now), np.eye(len(now), dtype=np.float32) - 1 / len(now)
-        total = centring @ reshaped(now, bars, -1) + (centring @ np.eye(bars, k=-1)) @ reshaped(later, bars, -1)
-        return reshaped(total, *now.shape)
-
-    return lax.platform_dependent(now, later, cpu=by_products, default=plainly)
-
-
-def _thinned(thin: Thin, returns: Bars, levels: Bars, forecast: Array, clock: Clock) -> tuple[Bars, Bars]:
-    """Levels are stretched, and a bar that then lies below no volume has no trade.
-
-    A forecast far from the usual is not stretched, or it would feed on itself.
-    """
-    floor, far = at_times(thin.floor, clock), forecast - jnp.clip(forecast, -0.25, 0.25)
-    above = at_times(thin.shift, clock) + thin.stretch[:, None] * (levels - far) + far
-    above = jnp.maximum(above, thin.lowest[:, None])
-    return returns * jnp.where(above > 0, thin.traded_move[:, None], thin.idle_move[:, None]), floor + above
 
 
 def generate(
@@ -135,12 +73,12 @@ def generate(
         weather, offset = measured.weather * noise.normals(3, ())[0], measured.weather**2 / 2
     # Bursts hit every asset in the same bar, and make them move together.
     burst, moods = noise.normals(2, (len(clock),))
-    drivers = _drivers(outlook, clock[0] / layout.bars_per_day, moods[0], news, flow)
+    drivers = drivers_of(outlook, clock[0] / layout.bars_per_day, moods[0], news, flow)
     stress = bursts.stress_to_mood * moods[0] + (0 if outlook.stress is None else outlook.stress)
     if coefficients.temper is not None:
-        stress += _loaded(coefficients.temper.stress, drivers)
+        stress += loaded(coefficients.temper.stress, drivers)
     made = (draw or partial(texture, network, None))(noise, jnp.exp(stress + bursts.stress_to_burst * burst))
-    returns, levels = made.returns, _shaped(made, coefficients, drivers)
+    returns, levels = made.returns, shaped(made, coefficients, drivers)
 
     # The barriers keep what is the same for a whole patch out of the loops over its bars.
     size = jnp.zeros(())
@@ -160,11 +98,11 @@ def generate(
             levels += sum(weight * lead for weight, lead in zip(weights, leads, strict=True))
         levels += level + timing.ramp[:, None, None] * surprise + loadings.level_to_burst * burst[:, None]
         if measured.thin is not None:
-            returns, levels = _thinned(measured.thin, returns, levels, outlook.level, clock)
+            returns, levels = thinned(measured.thin, returns, levels, outlook.level, clock)
     if measured.can_fall is not None:
         fall = 1 - jnp.exp(FALL_SPREAD * burst - FALL_SPREAD**2 / 2)
         returns += measured.can_fall[:, None] * shape.fall * size * fall[:, None]
-    return lax.optimization_barrier(layout.block(returns, levels))
+    return lax.platform_dependent(layout.block(returns, levels), cpu=lax.optimization_barrier, default=lambda x: x)
 
 
 class Generator(nn.Module):
