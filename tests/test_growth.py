@@ -119,6 +119,11 @@ def test_a_move_is_taken_as_the_simple_return():
     np.testing.assert_allclose(made[0, 60:], np.log1p(moves[0, 60:].astype(float)), rtol=1e-6)
 
 
+def test_under_a_drift_no_price_doubles_or_halves_in_a_bar():
+    returns = wild(fitted("comets-sv"), 100).sample(64, days=3, drift=0).returns
+    assert 0.6 < returns.max() < np.log(2) and -0.6 > returns.min() > -np.log(2)
+
+
 def test_garch_stays_within_reach_of_its_data_for_ten_years():
     market = daily_market(0.3)
     real = np.log(market.prices).diff().abs().max().to_numpy()

@@ -18,6 +18,8 @@ from jaxsynth.protocol import Centring
 Returns = Float[Array, "time asset path"]
 
 LARGEST_MOVE = 0.75
+LARGEST_LOG_MOVE = 0.69
+"""The bound under a drift, where moves are log returns: no price doubles or halves in a bar."""
 _ABOVE, _BELOW = (7560, 15120, 9870, 2310, 137), (7560, 18900, 16800, 6300, 900, 30)
 """Padé's fraction for log(1 + r) / r. It is exact in float32 up to a fall of a half, and costs a CPU far less."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxsynth.engine.stages.martingale import without_growth
+from jaxsynth.engine.stages.martingale import LARGEST_LOG_MOVE, without_growth
 from jaxsynth.engine.stages.overnight import overnight_moves, updated_volatility
 from jaxsynth.engine.stages.twins import followed
 from jaxsynth.engine.stages.weights import Weights
@@ -164,6 +164,8 @@ def grow(flow: Flow, given: Given) -> Flow:
         nights = present(schedule.nights)[:, None] != 0
         returns = without_growth(returns, given.method.centring or "bar", variance, nights) + terms.rate[:, None]
     if terms.drift is not None:
+        if given.method.centring == "bar":
+            returns = jnp.clip(returns, -LARGEST_LOG_MOVE, LARGEST_LOG_MOVE)
         returns += terms.drift[:, None]
     return flow.with_bars(returns=returns if terms.moving is None else returns * terms.moving)
 

@@ -15,7 +15,7 @@ from jaxsynth.engine.stages.overnight import fit_overnight
 from jaxsynth.engine.stages.twins import fit_twins
 from jaxsynth.engine.stages.weights import Weights
 from jaxsynth.engine.train.footprint import check_fits
-from jaxsynth.engine.train.loop import all_finite, train
+from jaxsynth.engine.train.loop import train
 from jaxsynth.engine.train.pegs import find_pegs, hardly_moves, with_stand_ins
 from jaxsynth.errors import DataError, JaxsynthError, TrainingError, listing
 from jaxsynth.files import PathLike, digest
@@ -125,7 +125,7 @@ def fit(
         params, log = method.prepare(real), pd.DataFrame({"step": []}).set_index("step")
 
     weights = Weights(params, scaling, overnight, fit_twins(bars.returns) if bars and method.ties_twins else None)
-    if not all_finite(jax.device_get(weights)):
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(weights)):
         raise TrainingError(f"Fitting {method.name} to {market.source} gave weights that are not finite.")
     history = market.tail(context_bars(method) + 1)
     drift = np.zeros(len(market.symbols)) if bars is None else bars.drift * market.session.bars_per_year

@@ -40,7 +40,7 @@ class Run(NamedTuple):
     """The metrics of the finite steps since the last validation, summed; "steps" counts them."""
 
 
-def all_finite(tree: PyTree) -> Bool[Array, ""]:
+def _all_finite(tree: PyTree) -> Bool[Array, ""]:
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool).all()
 
 
@@ -56,7 +56,7 @@ def programs(method: Trained, mesh: Mesh) -> tuple[Callable, Callable, Callable]
     def step(state: PyTree, data: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Metrics]:
         batch_key, step_key = jax.random.split(key)
         new, metrics = method.train_step(state, jax.tree.map(shared_out, method.batch(batch_key, data)), step_key)
-        finite = all_finite((new, metrics))
+        finite = _all_finite((new, metrics))
         metrics = {name: jnp.where(finite, x, 0.0) for name, x in {**metrics, "steps": jnp.float32(1)}.items()}
         # With `where`, XLA copies the whole check into every array's choice, and compiles for minutes.
         return lax.cond(finite, lambda: new, lambda: state), metrics

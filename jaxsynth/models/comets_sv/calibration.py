@@ -178,7 +178,6 @@ def calibrate(method: Method, params: Params, real: Window, scaling: Scaling, ke
             errors, sizes = shortfall(params, round_)
     if swings := present(params.measured).swings:
         calm = sizes[_STRETCHES // 3 :].swapaxes(0, 1).ravel()  # The first stretches still remember their histories.
-        params = _with_swings(
-            params, swings._replace(storm=jnp.float32(storm_size(days.size, calm, float(swings.days_apart))))
-        )
+        storm = storm_size(days.size, calm, float(swings.days_apart))
+        params = _with_swings(params, swings._replace(storm=jnp.float32(storm)))
     return jax.device_put(params)

@@ -102,12 +102,8 @@ class CometsSV(Design):
 
     @property
     def step_bytes(self) -> int:
-        assets = self.layout.assets
-        return (
-            1200 * self.batch_size * self.runs * self.rollout * self.patch * assets
-            + 2000 * assets**2
-            + 32 * self._moment_bytes
-        )
+        assets, bars = self.layout.assets, self.batch_size * self.runs * self.rollout * self.patch
+        return 1200 * bars * assets + 2000 * assets**2 + 32 * self._moment_bytes
 
     @partial(jax.jit, static_argnums=0)
     def _as_runs(self, forecast: PyTree, patches: Patches) -> tuple[Runs, Block, Array | None]:
@@ -131,15 +127,8 @@ class CometsSV(Design):
         target, noise = self._real_moments(patches, gauge, starts.training)
         held_out = self._real_moments(patches, gauge, starts.validation)[0]
         moves = scaling and scaling.returns
-        return Data(
-            real,
-            Fixed(forecast, measured, gauge, moves and moves.still / moves.size),
-            patches,
-            starts,
-            target,
-            noise,
-            held_out,
-        )
+        fixed = Fixed(forecast, measured, gauge, moves and moves.still / moves.size)
+        return Data(real, fixed, patches, starts, target, noise, held_out)
 
     def _windows(self, patches: Runs, starts: Array) -> Runs:
         return patches.joined((starts[:, None] + self.rollout * jnp.arange(self.runs)).ravel(), self.rollout)
@@ -195,9 +184,8 @@ class CometsSV(Design):
             outlook = real.outlook
             if self.rollout > 1:
                 outlook = self.forecaster.outlook(fixed.forecast, carry.memory, clock[0])
-            bars = generate(
-                self.layout, coefficients, Setting(outlook, leads(carry, outlook), clock), noise.later(index)
-            )
+            setting = Setting(outlook, leads(carry, outlook), clock)
+            bars = generate(self.layout, coefficients, setting, noise.later(index))
             return carry.after(bars, self.forecaster.rates), bars
 
         clock = real.clock(self.layout.bars_per_day)

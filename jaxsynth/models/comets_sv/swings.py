@@ -64,7 +64,8 @@ def later(pressure: Pressure, noise: Noise, days: float, days_apart: Array | flo
 
 def strength(pressure: Pressure) -> Float[Array, "1 path"]:
     """Of the storms, less its mean. It is below 1."""
-    return pressure[0] - pressure[1] - pressure[2]
+    brought, still_to_arrive, on_average, _ = pressure
+    return brought - still_to_arrive - on_average
 
 
 def stressed(swings: Swings, pressure: Pressure, outlook: Outlook) -> Outlook:
@@ -122,13 +123,8 @@ def without_any(real: Days, liquid: Bool[np.ndarray, " asset"], bars_per_day: in
     wildness -= wildness.mean()
     slopes = np.stack([volume, logit(explained) / 2]) @ wildness / (wildness @ wildness + 0.1)
     volume_slope, stress_slope = np.clip(slopes, 0, [2, 0.4])
-    parts = (
-        np.zeros((2, len(liquid))),
-        0,
-        max(len(real.size) / 2, _FEWEST_DAYS_APART),
-        volume_slope * liquid,
-        stress_slope,
-    )
+    spell, days_apart = np.zeros((2, len(liquid))), max(len(real.size) / 2, _FEWEST_DAYS_APART)
+    parts = spell, 0, days_apart, volume_slope * liquid, stress_slope
     return Swings(*(jnp.asarray(x, jnp.float32) for x in parts))
 
 
