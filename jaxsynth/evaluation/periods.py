@@ -11,11 +11,9 @@ from jaxsynth.engine.model import Model
 from jaxsynth.engine.sample.histories import conform
 from jaxsynth.errors import DataError, JaxsynthError
 from jaxsynth.io.market import Market, Source, read
+from jaxsynth.market.bars import LONGEST_HOLIDAY
 
 T = TypeVar("T")
-
-_LONGEST_PAUSE = 6
-"""A move across more trading days than this spans a hole in the data, and no holiday."""
 
 
 def training_period(model: Model | None, train: Market | Source | None) -> Market:
@@ -72,6 +70,6 @@ def daily_returns(market: Market) -> pd.DataFrame:
     returns = np.log(market.prices).groupby(days).last().diff()
     for time, symbol in market.excluded:
         returns.loc[days[market.times == time], symbol] = np.nan
-    kept = np.diff(market.session.day_numbers(dates), prepend=0) <= _LONGEST_PAUSE
+    kept = np.diff(market.session.day_numbers(dates), prepend=0) <= LONGEST_HOLIDAY + 1
     kept[-1] &= slots[-1] >= 0.9 * np.median(slots[firsts - 1])
     return returns.set_axis(firsts)[kept].dropna(how="all")

@@ -10,7 +10,7 @@ from jaxsynth.market.market import MarketData
 from jaxsynth.market.session import Grid, Session
 
 _LONGEST_GAP_DAYS = 15
-_MOST_HOLIDAYS, _LONGEST_HOLIDAY = 0.08, 5
+_MOST_HOLIDAYS, LONGEST_HOLIDAY = 0.08, 5
 """Holidays take up to this share of a market's weekdays, and up to so many in a row."""
 
 
@@ -64,8 +64,8 @@ def placed(table: pd.DataFrame, rows: Int[np.ndarray, " row"]) -> Float[np.ndarr
 def _missing_days(session: Session, numbers: Int[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
     """How many trading days the data has left out, up to each row. A few weekdays here and there are holidays."""
     skipped = np.maximum(np.diff(numbers, prepend=numbers[0]) - 1, 0)
-    short = skipped <= _LONGEST_HOLIDAY
-    few = skipped[short].sum() <= _LONGEST_HOLIDAY + _MOST_HOLIDAYS * len(np.unique(numbers))
+    short = skipped <= LONGEST_HOLIDAY
+    few = skipped[short].sum() <= LONGEST_HOLIDAY + _MOST_HOLIDAYS * len(np.unique(numbers))
     has_holidays = few and (1 < len(session.weekdays) < 7 or session.calendar is not None)
     return np.cumsum(np.where(short & has_holidays, 0, skipped))
 

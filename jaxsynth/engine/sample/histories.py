@@ -13,10 +13,8 @@ from jaxsynth.engine.fitted import Fitted, context_bars
 from jaxsynth.engine.sample.shares import Restatement, restatement
 from jaxsynth.errors import DataError, listing
 from jaxsynth.io.market import Market, Source, read
+from jaxsynth.market.bars import LONGEST_HOLIDAY
 from jaxsynth.market.market import Split
-
-_LONGEST_PAUSE = 6
-"""Rows that begin within so many trading days of a model's end continue its state. Holidays last no longer."""
 
 _log = logging.getLogger("jaxsynth")
 
@@ -82,12 +80,12 @@ def delisted(fitted: Fitted) -> list[str]:
 
 
 def _is_adjacent(own: Market, history: Market) -> bool:
-    """Whether a history has the model's last bar, or begins soon after it."""
+    """Whether a history has the model's last bar, or begins after it with no more than a holiday between."""
     session, end = own.session, own.times[-1]
     if session.sequences or history.times[-1] < end:
         return False
     days = session.locate(own.times[-1:].append(history.times[history.times >= end][:1]))[0]
-    return int(np.diff(session.day_numbers(days))[0]) <= _LONGEST_PAUSE
+    return int(np.diff(session.day_numbers(days))[0]) <= LONGEST_HOLIDAY + 1
 
 
 def _restated(own: Market, ratios: Restatement) -> Market:
