@@ -138,11 +138,15 @@ def fast_products(device: jax.Device) -> tuple[str, ...]:
     return ("bfloat16",) if device.platform == "tpu" else ()
 
 
-def compiler_options(device: jax.Device) -> dict[str, Any]:
-    """Unless told otherwise, XLA leaves half of an AVX-512 register idle, and JAX 0.10 ignores barriers."""
+def compiler_options(device: jax.Device, repeatable: bool = False) -> dict[str, Any]:
+    """Unless told otherwise, XLA leaves half of an AVX-512 register idle, and JAX 0.10 ignores barriers.
+
+    A `repeatable` program moves nothing out of its loops, so a loop of one turn rounds as a longer one does.
+    """
     if device.platform != "cpu":
         return {}
-    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+    skipped = "cse_barrier_expander" + ",while-loop-invariant-code-motion" * repeatable
+    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": skipped}
 
 
 def describe() -> str:

@@ -1,6 +1,7 @@
 """How the engine runs a job: what it compiles, what it stores, and what many origins cost it."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -59,11 +60,11 @@ def test_a_field_that_is_not_read_is_not_stored(read, stored, dispatched):
 
 def test_a_path_s_end_is_the_same_from_each_program_that_can_make_it(dispatched):
     model = fitted("comets-sv")
-    few, many, longer = model.sample(2, steps=100), model.sample(1200, steps=100), model.sample(2, steps=400)
+    few, many, longer = model.sample(32, steps=100), model.sample(1200, steps=100), model.sample(32, steps=400)
     lengths = {len(results[1]["prices"]) for program, _, results in dispatched if program is sampler.NEXT_BARS}
     assert lengths == {16, 112, 400}
     for other in (many, longer):
-        np.testing.assert_array_equal(other.prices[:2, :100], few.prices)
+        np.testing.assert_array_equal(other.returns[:32, :100], few.returns)
 
 
 class Card(Devices):
@@ -130,8 +131,7 @@ def test_an_origin_s_state_is_that_of_the_method_s_own_start(market):
     model, ends = fitted("comets-sv"), np.array([5, 700, 2599])
     job = model.planner.job(1, {"steps": 1, "history": market, "origins": market.times[ends]})
     want = model.method.starts(model.weights.params, features(model, market), ends)
-    for got, expected in zip(job.beginnings.carries, want, strict=True):
-        np.testing.assert_allclose(got, expected, atol=2e-5)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=2e-5), job.beginnings.carries, want)
 
 
 def test_origins_may_be_written_in_any_way(market):

@@ -39,7 +39,7 @@ def compiled(program: Program, device: jax.Device) -> Any:
         program.function,
         static_argnums=range(program.static),
         donate_argnums=program.donated,
-        compiler_options=hardware.compiler_options(device),
+        compiler_options=hardware.compiler_options(device, repeatable=True),
     )
 
 

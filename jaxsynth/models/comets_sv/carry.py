@@ -30,7 +30,7 @@ class Carry(NamedTuple):
         if memory.level is None or latest is None or len(latest) == 1:
             return cls(memory, None, pressure)
         before = memory.level[:1] if late is None else late
-        return cls(memory, _late(jnp.where(jnp.isnan(latest), before, latest)), pressure)
+        return cls(memory, before + _late(jnp.where(jnp.isnan(latest), 0, latest - before)), pressure)
 
     def after(self, patches: Block, rates: Rates) -> "Carry":
         late = None if self.late is None or patches.levels is None else _late(patches.levels)
