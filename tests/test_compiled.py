@@ -11,8 +11,9 @@ from benchmarks.estimate.costs import estimate
 from benchmarks.estimate.recorder import Recorder
 from benchmarks.estimate.traffic import UnknownLength, total_bytes
 from jaxsynth.engine.sample.devices import Program
+from jaxsynth.models.comets_sv import kernel
 from tests.conftest import finished, fitted, needs, python
-from tests.test_kernels import random_texture, texture
+from tests.test_kernels import random_texture
 
 compiler = needs(find_spec("jax_cuda13_plugin"), 'it needs pip install ".[estimate]"')
 
@@ -35,9 +36,9 @@ def test_the_texture_kernel_compiles_to_machine_code(assets):
     (network, *inputs), recorder = random_texture(assets), Recorder.of("h100")
 
     def fused(packed, *inputs):
-        return texture.fused_texture(packed, assets, *inputs)
+        return kernel.fused_texture(packed, assets, *inputs)
 
-    recorder.run(Program(fused, 0), texture.pack(network), *inputs)
+    recorder.run(Program(fused, 0), kernel.pack(network), *inputs)
     (code,) = recorder.dispatched[0].kernels
     assert 500 < code.in_loop < code.instructions and (assets > 64 or not code.spilled_bytes)
 

@@ -1,5 +1,6 @@
 """The same paths on one device or four, in one process or two, and after a kill."""
 
+import os
 import re
 import socket
 import time
@@ -13,6 +14,7 @@ from jaxsynth import cluster
 from tests.conftest import GANS, each, finished, fitted, fitted_afresh, python
 
 FOUR = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+FOUR["XLA_FLAGS"] = os.environ["XLA_FLAGS"] + " --xla_backend_optimization_level=0"  # These programs hardly run.
 
 SAMPLE = """
 import sys, jax, numpy as np, jaxsynth as js

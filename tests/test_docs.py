@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 # The manual's sizes are for real work, so the tests shrink them, and fit briefly.
 SMALLER = {"1_000_000": "200", "days=200": "days=4", "range(300)": "range(30)", "10_000": "20"}
-SMALLER["test, train=train)"] = "test, train=train, thorough=False)"
+SMALLER["train=train).save"] = "train=train, thorough=False).save"
 FITTED = {"diffusion.md": "difftime", "wavelets.md": "wavelet-gan", "style-transfer.md": "style-transfer"}
 QUICK_PAGES = ("data.md", "histories.md", "files.md", "functional.md", "sampling.md")
 

@@ -66,7 +66,7 @@ fit_quickly(sys.argv[1], checkpoint=sys.argv[2])
 """
 
 
-@pytest.mark.parametrize("name", each(TRAINED, ["comets-sv"]))
+@pytest.mark.parametrize("name", each(TRAINED, []))
 def test_a_fit_killed_while_saving_resumes_to_the_uninterrupted_result(name, tmp_path):
     want, process = fitted_afresh(name), python("-c", KILLED_FIT, name, tmp_path)
     errors = process.communicate(timeout=300)[1]

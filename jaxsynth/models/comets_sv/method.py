@@ -219,9 +219,9 @@ class CometsSV(Design):
         (critic_value, real_scores), critic_gradient = jax.value_and_grad(critic_loss, has_aux=True)(state.critic)
 
         def generator_loss(fake: Block) -> tuple[Array, Metrics]:
-            half = len(real.slots) // 2
-            halves = (jax.tree.map(lambda x, rows=rows: x[..., rows], (real, fake)) for rows in np.s_[:half, half:])
-            own = [self._moments(runs, made, state.fixed.gauge) for runs, made in halves]
+            halves = jax.tree.map(lambda x: x.reshape(*x.shape[:-1], 2, -1), (real, fake))
+            both = jax.vmap(partial(self._moments, gauge=state.fixed.gauge), -2)(*halves)
+            own = [{name: x[half] for name, x in both.items()} for half in range(2)]
             # Every device has the same loss in the mean moments, and differentiates it through its own.
             first, second = jax.tree.map(lambda x, mean: x + lax.stop_gradient(mean - x), own, self._pooled(own))
             error = distance(first, second, share.target, share.noise)
