@@ -161,7 +161,8 @@ def draw_nights(overnight: Overnight, noise: Noise, nights: int) -> Float[Array,
     shock, own = noise.normals(ENGINE_STREAM, (nights, len(overnight.size)))
     market = noise.normals(ENGINE_STREAM + 1, (nights, 1))[0]
     moves = jnp.exp(overnight.market_tail * market + overnight.own_tail * own) * (overnight.mixing @ shock)
-    return overnight.size[:, None] * jnp.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE)
+    # A program of one block would otherwise reorder this product with the next, and round it differently.
+    return lax.optimization_barrier(overnight.size[:, None] * jnp.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE))
 
 
 def overnight_covariance(overnight: Overnight, volatility: Float[Array, " asset"]) -> Float[Array, "asset asset"]:
